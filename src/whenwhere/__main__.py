@@ -1,0 +1,3 @@
+from whenwhere.cli import main
+
+main()

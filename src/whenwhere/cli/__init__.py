@@ -1,0 +1,52 @@
+"""The `whenwhere` command. Each subcommand imports what it needs, so that starting is quick."""
+
+import sys
+
+import typer
+
+from whenwhere import __version__
+from whenwhere.cli import asking, experiments, fitting
+from whenwhere.errors import WhenwhereError
+from whenwhere.notes import printable
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, which hold users' data
+    rich_markup_mode=None,
+)
+for command in (
+    experiments.demo,
+    fitting.inspect,
+    fitting.fit,
+    asking.recommend,
+    asking.similar,
+    fitting.update,
+    fitting.retire,
+    fitting.forget,
+    asking.serve,
+    experiments.evaluate,
+    experiments.compare,
+    experiments.tune,
+    experiments.report,
+    fitting.models,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    """Recommendations for a user at a time and a place, from an event log."""
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    # An id in any script must print, whatever the terminal's encoding.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="whenwhere")
+    except WhenwhereError as error:
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,104 @@
+"""Commands that read logs and make or change models."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from whenwhere.cli.options import (
+    AsJson,
+    Choice,
+    Device,
+    Items,
+    ModelFile,
+    Reading,
+    Seed,
+    Users,
+    with_options,
+)
+from whenwhere.cli.printing import print_facts, print_rows
+from whenwhere.errors import WhenwhereError
+from whenwhere.models import REGISTRY, model_class
+from whenwhere.notes import say
+
+
+@with_options
+def inspect(reading: Reading, as_json: AsJson = False) -> None:
+    """Show how a log is understood, before anything is trained."""
+    print_facts(reading.read().summary(), as_json)
+
+
+@with_options
+def fit(
+    reading: Reading,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    choice: Choice,
+    valid: Annotated[
+        str | None, Option(metavar="LOG", help="Events to stop and select on.")
+    ] = None,
+    warm_start: Annotated[
+        Path | None, Option(metavar="MODEL", help="An earlier model to go on from.")
+    ] = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+) -> None:
+    """Fit a model to a log and save it."""
+    from whenwhere.bundle import check_replaceable
+    from whenwhere.experiment.fitting import fit
+
+    chosen = choice.configured()
+    check_replaceable(output)
+    fit(reading.read(), chosen, valid=valid, seed=seed, device=device, warm_start=warm_start).save(
+        output
+    )
+    say(f"Saved {output}.")
+
+
+def update(
+    model: ModelFile,
+    logs: Annotated[list[str] | None, Argument(metavar="[LOG...]", help="New events.")] = None,
+    items: Items = None,
+    users: Users = None,
+) -> None:
+    """Add new events or attributes to a saved model."""
+    from whenwhere.recommender import editing
+
+    if not (logs or items or users):
+        raise WhenwhereError("Nothing to add. Give a log, --items or --users.")
+    with editing(model) as recommender:
+        added = recommender.update(logs or None, items=items, users=users)
+    say(f"Added {added:,} event{'s' * (added != 1)} to {model}.")
+
+
+def retire(model: ModelFile, items: Annotated[list[str], Argument(metavar="ITEM...")]) -> None:
+    """Never recommend these items again."""
+    from whenwhere.recommender import editing
+
+    with editing(model) as recommender:
+        before = len(recommender.items)
+        recommender.retire(items)
+    say(f"Retired {before - len(recommender.items):,} of the {len(items):,} items given.")
+
+
+def forget(model: ModelFile, users: Annotated[list[str], Argument(metavar="USER...")]) -> None:
+    """Remove users' ids, events, attributes and vectors from a saved model."""
+    from whenwhere.recommender import editing
+
+    with editing(model) as recommender:
+        known = sum(map(recommender.forget, users))
+    say(
+        f"Forgot {known:,} of the {len(users):,} users given."
+        + " The others were not known." * (known < len(users))
+    )
+
+
+def models(
+    name: Annotated[str | None, Argument(help="Show this model's settings.")] = None,
+) -> None:
+    """List the models, or one model's settings."""
+    if name is None:
+        print_rows((key, model_class(key).summary()) for key in REGISTRY)
+    else:
+        model = model_class(name)
+        print(model.summary(), end="\n\n")
+        print_rows([("setting", "default", "meaning"), *model.described_settings()])

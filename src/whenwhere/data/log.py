@@ -1,0 +1,142 @@
+"""Events as columns of integer codes: the only form that models see."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from whenwhere.arrays import Array, grouped
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+SECOND = 10**9
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+NO_TIME = np.iinfo(np.int64).min
+NO_OFFSET = np.iinfo(np.int32).min  # the local clock is not known
+
+# Each column's type, and its value where nothing is known.
+BLANKS: dict[str, np.generic] = {
+    "user": np.int32(-1),
+    "item": np.int32(-1),
+    "weight": np.float32(1),
+    "time": np.int64(NO_TIME),
+    "offset": np.int32(NO_OFFSET),
+    "lat": np.float32("nan"),
+    "lon": np.float32("nan"),
+}
+
+
+class Log(NamedTuple):
+    """One row per event. Requests use the same columns, without an item."""
+
+    user: Array
+    item: Array
+    weight: Array  # how many events the row stands for
+    time: Array  # nanoseconds since 1970, UTC
+    offset: Array  # seconds that the local clock is ahead of UTC
+    lat: Array
+    lon: Array
+    context: Array  # (rows, categorical context columns); -1 where not known
+
+    @staticmethod
+    def of(rows: int, context: Array | None = None, **columns: Array) -> "Log":
+        """A log from the columns that are known."""
+        filled = [
+            np.ascontiguousarray(columns[name], blank.dtype)
+            if name in columns
+            else np.full(rows, blank)
+            for name, blank in BLANKS.items()
+        ]
+        codes = np.empty((rows, 0)) if context is None else context
+        return Log._make([*filled, np.ascontiguousarray(codes, np.int32)])
+
+    @staticmethod
+    def joined(logs: Sequence["Log"]) -> "Log":
+        return Log._make(np.concatenate(columns) for columns in zip(*logs, strict=True))
+
+    @property
+    def size(self) -> int:
+        return len(self.user)
+
+    @property
+    def has_time(self) -> bool:
+        return bool((self.time != NO_TIME).any())
+
+    @property
+    def has_place(self) -> bool:
+        return not np.isnan(self.lat).all()
+
+    def take(self, rows: Array | slice) -> "Log":
+        return Log._make(column[rows] for column in self)
+
+    def without(self, *columns: str) -> "Log":
+        """The same events with nothing known in these columns."""
+        return self._replace(**{name: np.full(self.size, BLANKS[name]) for name in columns})
+
+    def order(self, keys: Array | None = None) -> Array:
+        """The rows in time order, within each key if keys are given.
+
+        Simultaneous events go by user and then item, so that the order of arrival never matters.
+        """
+        rows = np.arange(self.size)
+        if (self.time[1:] <= self.time[:-1]).any():
+            rows = np.argsort(self.time)
+            time = self.time[rows]
+            same = time[1:] == time[:-1]
+            tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+            instant = np.cumsum(np.append(0, ~same))[tied]
+            arrival = np.argsort(rows[tied])
+            for key in (self.item[rows[tied]] + 1, self.user[rows[tied]] + 1, instant):
+                arrival = arrival[grouped(key[arrival])]
+            rows[tied] = rows[tied][arrival]
+        return rows if keys is None else rows[grouped(keys[rows])]
+
+    def follows(self, rows: Array | slice, others: Array | slice) -> Array:
+        """Whether each of `rows` comes strictly after its counterpart in
+        `others`, in that order.
+        """
+        later = self.item[rows] > self.item[others]
+        for column in (self.user, self.time):
+            later = (column[rows] > column[others]) | ((column[rows] == column[others]) & later)
+        return later
+
+    def hour_of_week(self) -> Array:
+        """Local hours since Monday 00:00; NaN where the clock is not known."""
+        local = (
+            self.time + self.offset.astype(np.int64) * SECOND + 3 * DAY
+        )  # 1970 began on Thursday
+        return np.where(self.offset == NO_OFFSET, np.nan, local % (7 * DAY) / HOUR)
+
+    def counts(self, n_users: int, n_items: int) -> "csr_array":
+        """The sparse users x items matrix of summed weights, with sorted rows."""
+        from scipy.sparse import csr_array
+
+        return csr_array((self.weight, (self.user, self.item)), shape=(n_users, n_items))
+
+    def repeat_share(self) -> float:
+        """The share of events in which a user came back to an item."""
+        pairs = np.sort(self.user.astype(np.int64) << 32 | self.item)
+        distinct = 1 + np.count_nonzero(np.diff(pairs))
+        return 1 - distinct / float(np.maximum(self.weight, 1).sum(dtype=np.float64))
+
+
+class Catalogue(NamedTuple):
+    """What is known of users and items apart from their events. One row per code."""
+
+    user_tokens: Array  # (users, slots) codes of attribute values; -1 in unused slots
+    item_tokens: Array  # (items, slots)
+    item_place: Array  # (items, 2) latitude and longitude; NaN where not known
+
+    @staticmethod
+    def bare(n_users: int, n_items: int) -> "Catalogue":
+        return Catalogue(
+            np.empty((n_users, 0), np.int32),
+            np.empty((n_items, 0), np.int32),
+            np.full((n_items, 2), np.nan, np.float32),
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.user_tokens), len(self.item_tokens)

@@ -1,0 +1,63 @@
+"""A table as it was found, before any column has a meaning."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from whenwhere.arrays import Array, offsets
+from whenwhere.errors import WhenwhereError
+
+MAX_COLUMNS = 2000
+
+
+@dataclass
+class Table:
+    name: str
+    frame: pl.DataFrame
+    first_row: int = 1  # the number that a person sees beside the frame's first row
+    written: bool = False  # its text was typed or exported, so stray spaces are not part of it
+    has_header: bool = True
+
+    def __post_init__(self) -> None:
+        check_width(self.name, self.frame.width)
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise WhenwhereError(f"{name} has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+@dataclass
+class Origin:
+    """Where each row of several stacked tables came from, for messages."""
+
+    tables: list[Table]
+    kept: Array | None = field(default=None)  # the stacked rows that remain, if some were dropped
+
+    def locate(self, rows: Array) -> str:
+        """Such as "a.csv, rows 2, 5 and 40 more"."""
+        stacked = rows if self.kept is None else self.kept[rows]
+        starts = offsets(np.array([table.frame.height for table in self.tables]))
+        which = int(np.searchsorted(starts, stacked[0], side="right")) - 1
+        table = self.tables[which]
+        shown = stacked[stacked < starts[which + 1]][:5] - starts[which] + table.first_row
+        more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
+        return f"{table.name}, row{'s' * (len(rows) > 1)} {', '.join(map(str, shown))}{more}"
+
+
+class Column(NamedTuple):
+    values: pl.Series
+    origin: Origin
+
+    def refuse(self, bad: pl.Series | Array, problem: str) -> None:
+        """Stop at the rows marked bad, if any, naming file, row, column and value."""
+        marks = bad.fill_null(False).to_numpy() if isinstance(bad, pl.Series) else bad
+        if marks.any():
+            rows = np.flatnonzero(marks)
+            value = self.values[int(rows[0])]
+            shown = "an empty cell" if value is None else repr(str(value)[:80])
+            raise WhenwhereError(
+                f"{self.origin.locate(rows)}, column {self.values.name!r}: {shown} {problem}"
+            )

@@ -1,0 +1,155 @@
+"""Ids and numbers, as people and spreadsheets write them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from whenwhere.arrays import Array
+from whenwhere.data.table import Column
+from whenwhere.data.vocabulary import WHOLE_FLOAT, Vocabulary, keys_of, recode
+
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
+_ROUNDED_ID = r"^\d\.\d+[eE]\+\d\d$"
+_EXACT_BELOW = {pl.Float32: 2**24, pl.Float64: 2**53}
+
+
+def tidy(text: pl.Series) -> pl.Series:
+    """Written text without stray spaces, its accents composed."""
+    return text.str.strip_chars().str.strip_chars("\0").str.normalize("NFC")
+
+
+def factorise(values: pl.Series) -> tuple[Array, pl.Series]:
+    """The distinct values, and each row's index among them (-1 for null)."""
+    if values.dtype == pl.String:
+        # A private dictionary: the shared one would keep every id until the process ends.
+        coded = values.cast(pl.Categorical(pl.Categories.random()))
+        physical, distinct = coded.to_physical(), coded.drop_nulls().unique().sort()
+        index = np.zeros(int(distinct.to_physical().to_numpy().max(initial=0)) + 1, np.int32)
+        index[distinct.to_physical().to_numpy()] = np.arange(len(distinct))
+        codes = recode(physical.cast(pl.Int32).fill_null(-1).to_numpy(), index)
+        return codes, distinct.cast(pl.String)
+    distinct = values.drop_nulls().unique()
+    numbered = values.replace_strict(distinct, np.arange(len(distinct), dtype=np.int32), default=-1)
+    return numbered.cast(pl.Int32).to_numpy(), distinct
+
+
+def read_ids(column: Column, written: bool) -> tuple[Array, Vocabulary]:
+    """A code for each row (-1 where it is empty), and the ids behind the codes.
+
+    Codes follow the ids' order as text, so neither row order nor the ids' type changes a model.
+    """
+    values = column.values
+    if values.dtype.is_nested():
+        column.refuse(values.is_not_null(), "is not a single id. Give one row per event.")
+    if values.dtype.is_float():
+        values = values.fill_nan(None)
+        limit = _EXACT_BELOW.get(type(values.dtype), 2**11)  # type: ignore[arg-type]
+        problem = "is a floating-point number too large to be an exact id. Load the ids as text."
+        column.refuse(values.abs() > limit, problem)
+    elif not values.dtype.is_integer():
+        try:
+            values = keys_of(values)
+        except pl.exceptions.PolarsError:
+            column.refuse(values.is_not_null(), "is not text or a number, so it cannot be an id.")
+    codes, distinct = factorise(values)
+    keys = keys_of(distinct)
+    if written:
+        keys = tidy(keys)
+        rounded = keys.str.contains(_ROUNDED_ID).to_numpy()
+        if rounded.any():
+            problem = "is a long id that a spreadsheet has rounded. Export the column as text."
+            column.refuse(np.append(rounded, False)[codes], problem)
+    listed = keys.to_list()
+    merged = sorted({key for key in listed if key})
+    if merged != listed:
+        index = {key: code for code, key in enumerate(merged)}
+        codes = recode(codes, np.array([index.get(key, -1) for key in listed], np.int32))
+    return codes, Vocabulary(merged, str(values.dtype))
+
+
+def without_float_tails(ids: pl.Series) -> pl.Series:
+    """17850 for 17850.0, if the whole column is written so: it went through floats on export."""
+    if ids.dtype != pl.String or not ids.head(1000).str.contains(r"\.0+\s*$").any():
+        return ids
+    text = ids.str.strip_chars()
+    absent = text.str.to_lowercase().is_in(["", "nan"]).fill_null(True)
+    if not (text.str.contains(WHOLE_FLOAT) | absent).all():
+        return ids
+    return text.str.replace(WHOLE_FLOAT, "$1").set(absent, None)
+
+
+def as_numbers(values: pl.Series) -> pl.Series:
+    """Float64, null where a value is not a number. A comma may be the decimal mark."""
+    if values.dtype.is_numeric() or values.dtype in (pl.Null, pl.Boolean):
+        return values.cast(pl.Float64).fill_nan(None)
+    if values.dtype.is_nested():
+        return pl.repeat(None, len(values), dtype=pl.Float64, eager=True)
+    text = keys_of(values)
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.null_count() > text.null_count():
+        text = text.str.normalize("NFKC").str.strip_chars().str.replace("\u2212", "-")
+        numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return numbers.fill_nan(None)
+
+
+def is_missing(values: pl.Series) -> pl.Series:
+    """Empty cells, and the usual words for "no value"."""
+    if values.dtype.is_nested():
+        return values.is_null()
+    return keys_of(values).str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
+
+
+def read_numbers(column: Column) -> Array:
+    """Float64, NaN where missing. Anything else that is not a finite number is an error."""
+    numbers = as_numbers(column.values)
+    if numbers.null_count() > column.values.null_count():
+        column.refuse(numbers.is_null() & ~is_missing(column.values), "is not a number.")
+    column.refuse(numbers.is_infinite(), "is not a finite number.")
+    return numbers.to_numpy()
+
+
+def read_counts(column: Column) -> Array:
+    """As `read_numbers`, where 1,200 and 1.200 may have a mark between thousands."""
+    text = column.values
+    if (
+        text.dtype == pl.String
+        and text.cast(pl.Int64, strict=False).null_count() > text.null_count()
+    ):
+        text = text.str.replace_all(r"\s", "")
+        for mark, other in (",.", ".,"):
+            grouped = text.str.contains(rf"^-?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{other}]\d+)?$")
+            doubtful = text.str.contains(rf"^-?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
+            if (grouped & ~doubtful).any():
+                text = text.str.replace_all(mark, "", literal=True).zip_with(grouped, text)
+                break
+            if not (text.str.contains(rf"^-?\d*[{mark}]\d+$") & ~doubtful).any():
+                problem = "could be thousands or a fraction. Save counts without a thousands mark."
+                column.refuse(doubtful, problem)
+    counts = read_numbers(column._replace(values=text))
+    column.refuse(counts > 1e15, "is too large for a count.")
+    return counts
+
+
+def read_places(lat: Column, lon: Column) -> tuple[Array, Array]:
+    """Latitudes and longitudes, both NaN where either is missing."""
+    north, east = read_numbers(lat), read_numbers(lon)
+    swapped = np.nanmax(np.abs(east), initial=0) <= 90
+    hint = " Latitude and longitude look swapped." if swapped else ""
+    lat.refuse(np.abs(north) > 90, f"is not a latitude, which runs from -90 to 90.{hint}")
+    lon.refuse(np.abs(east) > 180, "is not a longitude, which runs from -180 to 180.")
+    missing = np.isnan(north) | np.isnan(east)
+    return np.where(missing, np.nan, north), np.where(missing, np.nan, east)
+
+
+def stacked(name: str, parts: Sequence[pl.Series]) -> pl.Series:
+    """One column from that of several tables. Where their types differ, it is text."""
+    kinds = {part.dtype for part in parts if part.null_count() < len(part)} or {pl.String()}
+    if len(kinds) == 1:
+        kind = kinds.pop()
+        parts = [part if part.dtype == kind else part.cast(kind) for part in parts]
+    elif all(kind.is_signed_integer() for kind in kinds):
+        parts = [part.cast(pl.Int64) for part in parts]
+    else:
+        parts = [keys_of(part) for part in parts]
+    return pl.concat(parts).alias(name)

@@ -1,0 +1,165 @@
+"""`whenwhere.evaluate`: how well a fitted model's lists match held-out events."""
+
+import copy
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from whenwhere.arrays import Array
+from whenwhere.asking import checked_k
+from whenwhere.data.contexts import period_of
+from whenwhere.data.events import Events
+from whenwhere.data.log import Log
+from whenwhere.data.read import read_more
+from whenwhere.data.sources import Source
+from whenwhere.errors import WhenwhereError
+from whenwhere.metrics import METRICS
+from whenwhere.notes import progress
+from whenwhere.questions import Questions
+from whenwhere.recommender import Recommender
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    k: int
+    metrics: dict[str, float]  # means over requests, and the share of the catalogue in any list
+    # One row per request: each metric, and what results are broken down by.
+    requests: pl.DataFrame
+    seconds: float  # spent ranking
+
+    @property
+    def cold_users(self) -> int:
+        """Users who had no events when they asked. They count in every metric."""
+        return self.requests.filter(pl.col("activity") == 0)["user"].n_unique()
+
+    def summary(self) -> dict[str, Any]:
+        counts = {"requests": self.requests.height, "users": self.requests["user"].n_unique()}
+        named = {f"{name}@{self.k}": value for name, value in self.metrics.items()}
+        return named | counts | {"cold_users": self.cold_users}
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name}={value:g}" for name, value in self.summary().items())
+        return f"Evaluation({figures})"
+
+
+def evaluate(
+    recommender: Recommender,
+    test: Events | Source,
+    k: int = 20,
+    *,
+    per: str = "user",
+    repeats: bool | None = None,
+    place: bool = True,
+    allow: Any = None,
+    deny: Any = None,
+    requests: int | None = None,
+    seed: int = 0,
+) -> Evaluation:
+    """Rank the whole catalogue for held-out events. The recommender is left as it was.
+
+    Args:
+        per: What makes one request. "user": all of a user's events, with no time or place given.
+            "context": a user's events in one cell, period and context. "moment": a user's events at
+            one instant. "replay": moments in order, each after an update with all earlier events.
+        repeats: As in `recommend`. When off, items that a user has had are not expected either.
+        place: False keeps positions out of the requests.
+        allow, deny: As in `recommend_many`.
+        requests: Ask only this many, drawn at random by `seed`.
+    """
+    k = checked_k(k)
+    test = read_more(test, recommender.fitted.coding.layout)
+    repeats = recommender.repeats if repeats is None else repeats
+    if per in ("moment", "replay") and len(test) and not test.log.has_time:
+        raise WhenwhereError(
+            f"per={per!r} needs times and these events have none. Use 'user' or 'context'."
+        )
+    questions = Questions.of(test.log, "moment" if per == "replay" else per)
+    repeated = _in_model_codes(questions, test, recommender).had_before(
+        recommender.fitted.scorer.history.by_user
+    )
+    if per == "replay":
+        repeated |= questions.had_earlier(test.log)
+    chosen = np.random.default_rng(seed).permutation(questions.size) < (requests or questions.size)
+    expected = chosen[questions.request] & (repeats | ~repeated)
+    questions, repeated = questions.keep_answers(expected), repeated[expected]
+    if not questions.size:
+        hint = " Every test event is a repeat, and repeats are off." if len(test) else ""
+        raise WhenwhereError(f"There is nothing to evaluate on.{hint}")
+    if not place:
+        questions = questions._replace(moments=questions.moments.without("lat", "lon"))
+
+    trained = recommender.fitted.scorer.history.popularity.copy()
+    if per == "replay":
+        recommender = copy.deepcopy(recommender)
+    ask = _replay if per == "replay" else _ask
+    lists, activity, seconds = ask(recommender, test, questions.moments, k, repeats, allow, deny)
+    coded = _in_model_codes(questions, test, recommender)
+    grades = coded.grade(lists, k)
+
+    def mean_per_request(values: Array) -> Array:
+        return np.bincount(questions.request, values) / np.bincount(questions.request)
+
+    table = pl.DataFrame(
+        {"user": test.names.users.ids(questions.moments.user)}
+        | grades
+        | {
+            "activity": activity,
+            "repeat_share": mean_per_request(repeated),
+            "popularity": mean_per_request(np.append(trained, 0).take(coded.item, mode="clip")),
+            "period": period_of(questions.moments),
+        }
+    )
+    coverage = len(np.unique(lists[lists >= 0])) / max(len(recommender.items), 1)
+    means = {name: float(grades[name].mean()) for name in METRICS}
+    return Evaluation(k, means | {"coverage": coverage}, table, seconds)
+
+
+def _in_model_codes(questions: Questions, test: Events, recommender: Recommender) -> Questions:
+    """An item that the model lacks gets a code past its catalogue: still wanted, never found."""
+    names = recommender.fitted.coding.names
+    items = names.items.codes(test.names.items.keys)[questions.item]
+    items = np.where(items < 0, len(names.items) + questions.item, items)
+    return Questions(
+        names.translate(questions.moments, test.names, absorb=False), questions.request, items
+    )
+
+
+def _ask(
+    recommender: Recommender, test: Events, moments: Log, k: int, *filters: Any
+) -> tuple[Array, Array, float]:
+    """Lists in the model's codes, how many events each user had, and the seconds it took."""
+    coded = recommender.fitted.coding.names.translate(moments, test.names, absorb=False)
+    users, past = (
+        test.names.users.ids(moments.user),
+        recommender.fitted.scorer.history.past(coded.user),
+    )
+    started = time.perf_counter()
+    lists = recommender.rank_coded(coded, users, k, *filters).items
+    return lists, past.stop - past.start, time.perf_counter() - started
+
+
+def _replay(
+    recommender: Recommender, test: Events, moments: Log, k: int, *filters: Any
+) -> tuple[Array, Array, float]:
+    test = test.take(test.log.order())
+    lists, activity, seconds = (
+        np.full((moments.size, k), -1, np.int32),
+        np.zeros(moments.size, np.int64),
+        0.0,
+    )
+    order = moments.order()
+    earlier, first = np.unique(
+        np.searchsorted(test.log.time, moments.time[order]), return_index=True
+    )
+    shown = 0
+    with progress(f"Replaying for {recommender.model}") as report:
+        for stop, rows in zip(earlier, np.split(order, first[1:]), strict=True):
+            if stop > shown:
+                recommender.update(test.take(np.arange(shown, stop)))
+            found, activity[rows], took = _ask(recommender, test, moments.take(rows), k, *filters)
+            lists[rows, : found.shape[1]], shown, seconds = found, stop, seconds + took
+            report(shown / len(test))
+    return lists, activity, seconds

@@ -1,0 +1,54 @@
+"""Keeping a model level with the journal beside it, so that each entry counts exactly once."""
+
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from whenwhere.data.journal import Entry, Journal
+from whenwhere.data.journalled import as_events
+
+if TYPE_CHECKING:
+    from whenwhere.recommender import Recommender
+
+
+def catch_up(recommender: "Recommender", journal: Journal) -> tuple[int, int]:
+    """Apply what the model does not yet include. Returns the entries applied and the users
+    forgotten.
+
+    A model has two positions in a journal. A fit that read the journal includes its events and its
+    forgettings, but not its changes to items, so those are applied from the start.
+    """
+    fitted, applied, forgotten = recommender.fitted, 0, 0
+    with recommender.lock:
+        events_at, items_at = fitted.journals.get(journal.name, (0, 0))
+        while batch := journal.after(items_at):
+            due = [
+                entry
+                for position, entry in batch
+                if position > events_at or entry.kind in ("item", "retire")
+            ]
+            for kind, run in groupby(due, lambda entry: entry.kind):
+                forgotten += _apply(recommender, journal, kind, list(run))
+            applied, items_at = applied + len(due), batch[-1][0]
+            fitted.journals[journal.name] = [max(events_at, items_at), items_at]
+    return applied, forgotten
+
+
+def _apply(recommender: "Recommender", journal: Journal, kind: str, entries: list[Entry]) -> int:
+    coding = recommender.fitted.coding
+    if kind == "event":
+        recommender.update(as_events(entries, coding.layout))
+    elif kind == "item":
+        for entry in entries:
+            recommender.update(items=[entry.details() | {"item": entry.item}])
+        recommender.restore([entry.item for entry in entries])
+    elif kind == "retire":
+        recommender.retire([entry.item for entry in entries])
+    else:
+        tombstones = {entry.detail for entry in entries}
+        users = [
+            key
+            for key in coding.names.users.keys
+            if key is not None and journal.hashed(key) in tombstones
+        ]
+        return sum(map(recommender.erase, users))
+    return 0

@@ -1,0 +1,1 @@
+"""Graphs as pure functions on arrays."""

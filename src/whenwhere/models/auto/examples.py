@@ -1,0 +1,146 @@
+"""Training examples: the candidates of past requests, with the wanted ones marked."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from whenwhere.arrays import Array, offsets
+from whenwhere.models.auto.stages import Stage, as_asked
+from whenwhere.parallel import in_blocks
+from whenwhere.questions import Questions
+from whenwhere.scorers.base import Filters
+from whenwhere.scorers.blend.features import Examined, examine
+from whenwhere.scorers.blend.ranker import Ranker
+
+T = TypeVar("T")
+_BLOCK = 96
+_NEGATIVES = 16  # kept per request, about
+
+
+class Lesson(NamedTuple):
+    """Some of a stage's requests, as they are asked for one kind of ranker."""
+
+    stage: Stage
+    questions: Questions
+    repeats: bool
+
+    def part(self, keep: Array) -> "Lesson":
+        return self._replace(questions=self.questions.keep_answers(keep[self.questions.request]))
+
+
+def draw_lessons(
+    stages: Sequence[Stage], repeats: bool, place: bool, most: int, rng: np.random.Generator
+) -> list[Lesson]:
+    """Up to `most` requests of one kind, drawn by their weight."""
+    usable = [
+        (stage.repeated <= repeats)
+        & ~(place & np.isnan(stage.questions.moments.lat[stage.questions.request]))
+        for stage in stages
+    ]
+    tickets = [
+        np.where(
+            np.bincount(stage.questions.request[mask], minlength=stage.questions.size) > 0,
+            rng.exponential(size=stage.questions.size) / stage.weight,
+            np.inf,
+        )
+        for stage, mask in zip(stages, usable, strict=True)
+    ]
+    ranked = np.sort(np.concatenate([*tickets, [np.inf]]))
+    limit = ranked[min(most, len(ranked) - 1)]
+    lessons = []
+    for stage, mask, ticket in zip(stages, usable, tickets, strict=True):
+        questions = stage.questions.keep_answers(mask & (ticket < limit)[stage.questions.request])
+        if questions.size:
+            moments = as_asked(questions, stage.crowd.history, place, rng)
+            lessons.append(Lesson(stage, questions._replace(moments=moments), repeats))
+    return lessons
+
+
+def each_block(lessons: Sequence[Lesson], digest: Callable[[Examined, Questions], T]) -> list[T]:
+    """Examine all requests on all cores, and keep only a digest of each block of them."""
+    return [
+        result
+        for lesson in lessons
+        if lesson.questions.size
+        for result in _blocks_of(lesson, digest)
+    ]
+
+
+def _blocks_of(lesson: Lesson, digest: Callable[[Examined, Questions], T]) -> list[T]:
+    stage, questions = lesson.stage, lesson.questions
+    requests, before = stage.requests(questions.moments)
+    boundary = stage.crowd.clock(before)[1]
+    groups = [np.flatnonzero(boundary == value) for value in np.unique(boundary)]
+    blocks = [
+        block for group in groups for block in np.array_split(group, len(group) // _BLOCK + 1)
+    ]
+    nothing = np.zeros(stage.crowd.history.n_items, bool)
+
+    def work(index: int, _: int) -> T:
+        rows = blocks[index]
+        found = examine(
+            stage.crowd,
+            stage.signals,
+            requests.take(rows),
+            Filters.of(len(rows), lesson.repeats, nothing),
+            before[rows],
+        )
+        return digest(found, questions.take(rows))
+
+    return in_blocks(work, len(blocks), 1)
+
+
+class Examples(NamedTuple):
+    """Rows `bounds[n]:bounds[n + 1]` are one request's."""
+
+    bounds: Array
+    features: Array
+    wanted: Array
+    correction: Array  # ln of how many candidates a sampled row stands for
+
+    @property
+    def size(self) -> int:
+        return len(self.bounds) - 1
+
+
+def gather(lessons: Sequence[Lesson], guide: Ranker | None, seed: int) -> Examples | None:
+    """The wanted candidates and a sample of the others, mostly those that `guide` finds likely.
+
+    The correction makes a softmax over the sample learn what one over all candidates would.
+    """
+
+    def thin(found: Examined, questions: Questions) -> tuple[Array, ...]:
+        sizes = np.diff(found.bounds)
+        request = np.repeat(np.arange(len(sizes)), sizes)
+        wanted = np.isin(request << 32 | found.items, questions.request << 32 | questions.item)
+        n_wanted = np.bincount(request, wanted, len(sizes))
+        odds = (
+            np.ones(len(request))
+            if guide is None
+            else np.exp(
+                0.6 * np.clip(guide.linear_score(found.features), -500, 500, dtype=np.float64)
+            )
+        )
+        share = odds / np.bincount(request, odds, len(sizes))[request]
+        budget = (
+            _NEGATIVES * np.sqrt(np.maximum(n_wanted, 1))[request] * (2 if guide is None else 1)
+        )
+        chance = np.minimum(budget * (0.8 * share + 0.2 / sizes[request]), 1)
+        rng = np.random.default_rng([seed, len(request), int(questions.item.sum())])
+        keep = (wanted | (rng.random(len(request)) < chance)) & (
+            (n_wanted > 0) & (n_wanted < sizes)
+        )[request]
+        kept = np.bincount(request[keep])
+        return (
+            kept[kept > 0],
+            found.features[keep],
+            wanted[keep],
+            -np.log(chance[keep]).astype(np.float32),
+        )
+
+    parts = each_block(lessons, thin)
+    if not parts:
+        return None
+    sizes, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return Examples(offsets(sizes), *columns) if len(sizes) else None

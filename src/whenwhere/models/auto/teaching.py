@@ -1,0 +1,144 @@
+"""From stages to a ranker for each kind of request, and how good it is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from whenwhere.arrays import Array
+from whenwhere.model import Run
+from whenwhere.models.auto.examples import Lesson, draw_lessons, each_block, gather
+from whenwhere.models.auto.learning import boost, learn_linear
+from whenwhere.models.auto.stages import Stage
+from whenwhere.notes import say
+from whenwhere.questions import Questions
+from whenwhere.scorers.blend.columns import feature_names
+from whenwhere.scorers.blend.features import Examined
+from whenwhere.scorers.blend.ranker import Ranker
+from whenwhere.scorers.blend.scorer import best_rows, kind_of
+from whenwhere.selection import K
+
+_FEWEST = 150  # requests, below which a ranker would learn noise
+_PILOT = 1200
+_HELD_OUT = 0.07
+
+# Counting rules, as weights of features. Much smaller weights break ties.
+BASELINES = {
+    "popular": {"events": 1.0},
+    "trending": {"events_month": 1.0, "events": 1e-3},
+    "most used": {"count": 1.0, "events": 1e-3},
+    "recently used": {"last_weeks": 1.0, "had": 1.0, "events_month": 1e-3},
+    "used at this hour": {"near_hour": 1.0, "last_weeks": 1e-2, "events_month": 1e-4},
+    "used in this context": {"like_context": 1.0, "count": 1e-2, "events": 1e-4},
+    "similar users' items": {"peers_lately": 1.0, "events_month": 1e-3},
+}
+# For a log too small to learn from: all of those rules at once.
+GOOD_RULE = {
+    "last_months": 0.6,
+    "last_dozens": 0.4,
+    "near_hour": 0.5,
+    "here": 1.0,
+    "like_context": 0.6,
+}
+GOOD_RULE |= {
+    "crowd_here": 0.5,
+    "closeness": 0.6,
+    "crowd_context": 0.2,
+    "peers": 0.5,
+    "beside_recent": 0.2,
+}
+GOOD_RULE |= {"taste": 0.3, "token_items_4": 0.1, "events": 0.3, "events_month": 0.1}
+
+
+def teach(
+    stages: Sequence[Stage], n_signals: int, has_place: bool, requests: int, trees: int, run: Run
+) -> tuple[dict[str, Ranker], dict[str, Any]]:
+    """The rankers by kind, and facts about their quality on requests that they
+    did not learn from.
+    """
+    names, rng = feature_names(n_signals), run.rng()
+    rule = Ranker.linear(GOOD_RULE).bind(names)
+    kinds = [
+        (repeats, place)
+        for repeats in (False, True)[: 1 + run.repeats]
+        for place in (False, True)[: 1 + has_place]
+    ]
+    rankers, facts = {}, {}
+    for done, (repeats, place) in enumerate(kinds, 1):
+        # A place narrows the choice so far that fewer requests and trees do as well.
+        lessons = draw_lessons(
+            stages, repeats, place, requests // 5 + _FEWEST * 4 if place else requests, rng
+        )
+        held = [rng.random(lesson.questions.size) < _HELD_OUT for lesson in lessons]
+        held_out = [lesson.part(mask) for lesson, mask in zip(lessons, held, strict=True)]
+        lessons = [lesson.part(~mask) for lesson, mask in zip(lessons, held, strict=True)]
+        learnt = _learn(lessons, held_out, names, trees // 2 if place else trees, run.seed, rng)
+        rankers[kind_of(repeats, place)] = learnt or rule
+        if (repeats, place) == (run.repeats, False) and learnt is None:
+            say(
+                "This log is too small to learn a ranker from, so auto uses a fixed rule: own "
+                "habits, then nearby, then similar users."
+            )
+            facts = {"learnt_by": "a fixed rule"}
+        elif (repeats, place) == (run.repeats, False):
+            facts = _compare(rankers[kind_of(repeats, place)], held_out, names)
+        run.report(done / len(kinds))
+    for place in (False, True)[: 1 + has_place]:
+        rankers.setdefault(kind_of(True, place), rankers[kind_of(False, place)])
+    return rankers, facts
+
+
+def _learn(
+    lessons: Sequence[Lesson],
+    held_out: Sequence[Lesson],
+    names: list[str],
+    trees: int,
+    seed: int,
+    rng: np.random.Generator,
+) -> Ranker | None:
+    total = sum(lesson.questions.size for lesson in lessons)
+    if total < _FEWEST:
+        return None
+    pilot = gather(
+        [lesson.part(rng.random(lesson.questions.size) < _PILOT / total) for lesson in lessons],
+        None,
+        seed,
+    )
+    guide = None if pilot is None else learn_linear(pilot, names)
+    examples, checks = gather(lessons, guide, seed), gather(held_out, guide, seed)
+    if examples is None or checks is None or examples.size < _FEWEST:
+        return None
+    linear = learn_linear(examples, names, guide, steps=4)
+    if not linear.features:
+        return None
+    return (
+        boost(linear, names, examples, checks, trees, seed)
+        if trees and examples.size > 4 * _FEWEST
+        else linear
+    )
+
+
+def _compare(ranker: Ranker, held_out: Sequence[Lesson], names: list[str]) -> dict[str, Any]:
+    """NDCG of the ranker and of the best counting rule, each ordering the same candidates."""
+    # A rule whose main feature never varied in this log would only be another under a wrong name.
+    rules = {
+        name: weights
+        for name, weights in BASELINES.items()
+        if name == "popular" or next(iter(weights)) in ranker.features
+    }
+    rankers = [ranker, *(Ranker.linear(weights).bind(names) for weights in rules.values())]
+
+    def grade(found: Examined, questions: Questions) -> Array:
+        items = np.append(found.items, -1)
+        lists = (
+            items[best_rows(found, each.score(found.features, found.bounds), K)[0]]
+            for each in rankers
+        )
+        return np.column_stack([questions.grade(listed, K)["ndcg"] for listed in lists])
+
+    own, *theirs = np.vstack(each_block(held_out, grade)).mean(axis=0).tolist()
+    return {
+        "valid_ndcg": own,
+        "baseline": [*rules][int(np.argmax(theirs))],
+        "baseline_ndcg": max(theirs),
+    }

@@ -1,0 +1,27 @@
+"""Baselines that only count."""
+
+from collections.abc import Iterator
+
+from whenwhere.model import Dataset, Model, Run
+from whenwhere.scorers.base import Scorer
+from whenwhere.scorers.counts import OwnCounts, Popularity
+
+
+class Popular(Model):
+    """The items with the most events, for everyone."""
+
+    name = "popular"
+    is_random = False
+
+    def fit(self, data: Dataset, run: Run) -> Iterator[Scorer]:
+        yield Popularity()
+
+
+class MostUsed(Model):
+    """Each user's own most used items, then popular ones."""
+
+    name = "most-used"
+    is_random = False
+
+    def fit(self, data: Dataset, run: Run) -> Iterator[Scorer]:
+        yield OwnCounts()

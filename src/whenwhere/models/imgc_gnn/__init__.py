@@ -1,0 +1,224 @@
+"""IMGC-GNN: users, contexts and items learnt from their attributes and from their interactions."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, field_validator
+from torch import Tensor
+
+from whenwhere.arrays import Array
+from whenwhere.data.contexts import CELL_DEGREES, PERIOD_STARTS
+from whenwhere.data.history import History
+from whenwhere.model import Dataset, Run, setting
+from whenwhere.models.imgc_gnn.batches import Batch, Sampler
+from whenwhere.models.imgc_gnn.graphs import KINDS, Graphs, build_graphs
+from whenwhere.models.imgc_gnn.network import Network, NodeTower, Prediction, take
+from whenwhere.nn.loop import Trainable, choose_device, optimise, seeded
+from whenwhere.nn.operators import as_array
+from whenwhere.scorers.base import Scorer
+from whenwhere.scorers.contextual import counts as c
+from whenwhere.scorers.contextual.scorer import Contextual
+from whenwhere.scorers.vectors import Vectors
+from whenwhere.targets import ZEROS, count_target
+
+_DEFAULT = {
+    "dim": 64,
+    "lr": 0.01,
+    "weight_lr": 0.01,
+    "decay": 0.5,
+    "averaging": 0.5,
+    "epochs": 25,
+    "check_every": 2,
+    "patience": 2,
+}
+_PAPER = {
+    "dim": 64,
+    "loss": "squared",
+    "counts": False,
+    "shortcuts": False,
+    "log_counts": False,
+    "hidden": 64,
+    "batches": None,
+}
+_PAPER |= {
+    "lr": 0.001,
+    "weight_lr": 0.001,
+    "decay": 0,
+    "l2": 1e-6,
+    "averaging": 0,
+    "epochs": 30,
+    "check_every": 1,
+    "batch": 1024,
+}
+
+
+class ImgcGnn(Trainable):
+    """Attribute and interaction graphs over users, contexts and items, with an MLP on top."""
+
+    name = "imgc-gnn"
+    uses_context = True
+    presets = {"default": _DEFAULT, "paper": _PAPER}
+
+    preset: Literal["default", "paper"] = setting("default", "'paper' sets the published recipe.")
+    cell: float = setting(CELL_DEGREES, "Side of a grid cell, in degrees.", ge=1e-4, le=90)
+    periods: tuple[Annotated[int, Field(ge=0, le=23)], ...] = setting(
+        PERIOD_STARTS, "Local hours at which periods start.", min_length=1
+    )
+    relations: Literal["both", "explicit", "implicit"] = setting(
+        "both", "'explicit' is the ablation -Imp, 'implicit' is -Dom."
+    )
+    log_counts: bool = setting(True, "Use log(1 + count) in eq. 1.")
+    hops: int = setting(
+        5, "l: the longest path of an implicit relation.", search=(2, 7), ge=1, le=20
+    )
+    penalty: float = setting(0.5, "xi: how fast relations weaken with each hop.", ge=0, le=4)
+    balance: float = setting(
+        0.75, "delta_0: the weight of relations against attribute similarity.", ge=0, le=1
+    )
+    neighbours: int = setting(
+        8, "n: neighbours that a node attends to.", search=(4, 16), ge=1, le=128
+    )
+    layers: int = setting(
+        2, "Aggregation layers of the attribute tower.", search=(1, 3), ge=1, le=8
+    )
+    interactions: bool = setting(True, "False is the ablation -Int: no interaction tower.")
+    interaction_neighbours: int = setting(
+        4, "Nearest interactions that each is linked to.", ge=1, le=24
+    )
+    threshold: float = setting(
+        0.3, "eta: links between interactions weaker than this are dropped.", ge=0, le=1
+    )
+    k_max: int = setting(3, "Rings compared for structural similarity.", search=(1, 5), ge=0, le=8)
+    walk_length: int = setting(8, "Steps of the walk from each interaction.", ge=1, le=64)
+    hidden: int = setting(
+        32, "Width of the head's first hidden layer; the second has half.", ge=1, le=1024
+    )
+    counts: bool = setting(True, "Give the head the counts behind interaction nodes.")
+    shortcuts: bool = setting(True, "Add a dot product and a linear term to the MLP's output.")
+    loss: Literal["softmax", "squared"] = setting(
+        "softmax", "Rank by sampled softmax, or fit counts as in eq. 24."
+    )
+    l2: float = setting(0.0, "lambda: weight of the squared parameters.", ge=0)
+    cold_share: float = setting(
+        0.15, "Nodes that each step treats as having no events.", search=(0.0, 0.5), ge=0, le=0.5
+    )
+    batch: int = setting(2048, "Events per step.", ge=1)
+    batches: int | None = setting(
+        8, "Steps per epoch, on a fresh sample of events; none is one full pass.", ge=1
+    )
+
+    @field_validator("periods")
+    @classmethod
+    def _in_order(cls, hours: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted({*hours}))
+
+    def memory(self, events: int, users: int, items: int) -> int:
+        return 700 * events + 4 * self.dim * (users + items) * 40
+
+    def fit(self, data: Dataset, run: Run) -> Iterator[Scorer]:
+        device, rng = choose_device(run.device), run.rng()
+        history = History(*data)
+        data = data._replace(log=history.everything())
+        graphs = build_graphs(self, data, rng)
+        with seeded(run.seed):
+            towers = [
+                NodeTower(side, self.dim, self.layers, self.interactions) for side in graphs.sides
+            ]
+            network = Network(
+                towers,
+                graphs.pooling,
+                Prediction(self.dim, self.hidden, self.shortcuts, self.counts),
+            ).to(device)
+        with torch.no_grad():
+            network.eval()(0)  # so that every node has a neighbourhood to remember
+        sampler = Sampler(data.log, history.by_user, graphs, rng)
+        item_users = np.diff(data.log.counts(*data.catalogue.shape).tocsc().indptr).astype(
+            np.float32
+        )
+        totals = torch.from_numpy(c.squash(np.column_stack([history.popularity, item_users]))).to(
+            device
+        )
+        largest = float(graphs.interactions.uses.max())
+        targets = count_target(graphs.interactions.uses, largest)[graphs.interaction_of]
+
+        def epoch() -> Iterator[Tensor]:
+            size = data.log.size
+            order = (
+                rng.permutation(size)
+                if self.batches is None
+                else rng.integers(size, size=min(self.batch, size) * self.batches)
+            )
+            for rows in np.array_split(order, self.batches or -(-size // self.batch)):
+                yield self._loss(network, sampler.batch(rows), totals, targets[rows], rng)
+
+        for _ in optimise(self, network, epoch, run):
+            yield _scorer(network, graphs, data, item_users, largest)
+
+    def _loss(
+        self,
+        network: Network,
+        batch: Batch,
+        totals: Tensor,
+        targets: Array,
+        rng: np.random.Generator,
+    ) -> Tensor:
+        (users, contexts, items), _, cold = network(self.cold_share)
+        cold_users, cold_items = as_array(cold[0])[batch.user], as_array(cold[2])
+        # Some cold users keep their counts: they stand for new users, who have events but no
+        # vector.
+        blank = cold_users & (rng.random(len(cold_users)) < 0.6)
+        batch.counts[blank, :, : c.OTHERS_CELL] = batch.activity[blank] = batch.counts[
+            cold_items[batch.items]
+        ] = 0
+        columns: Any = slice(None) if self.loss == "softmax" else [0, *range(-ZEROS, 0)]
+        arrays = (
+            batch.user,
+            batch.context,
+            c.squash(batch.activity),
+            batch.items[:, columns],
+            c.squash(batch.counts[:, columns]),
+            batch.correction[:, columns],
+            targets,
+        )
+        user, context, activity, chosen, counts, correction, target = (
+            torch.from_numpy(a).to(totals.device) for a in arrays
+        )
+        asking = torch.cat([take(users, user), take(contexts, context), activity[:, None]], dim=1)
+        scores = network.head(asking, items, totals * ~cold[2][:, None], chosen, counts)
+        if self.loss == "softmax":
+            loss = -(scores + correction).log_softmax(dim=1)[:, 0].mean()
+        else:  # eq. 24, with the drawn items as zeros
+            wanted = torch.nn.functional.pad(target[:, None], (0, ZEROS))
+            loss = (scores - wanted)[correction.isfinite()].square().mean()
+        return (
+            loss + self.l2 * sum(p.square().sum() for p in network.parameters())
+            if self.l2
+            else loss
+        )
+
+
+def _scorer(
+    network: Network, graphs: Graphs, data: Dataset, item_users: Array, largest: float
+) -> Contextual:
+    with torch.no_grad():
+        finals, states, _ = network(0)
+        towers = {
+            kind: tower.frozen(own)
+            for kind, tower, own in zip(KINDS, network.towers, states, strict=True)
+        }
+        head = network.head.frozen()
+    users, contexts, items = map(as_array, finals)
+    warm = Vectors.trained_on(data.log, users, items)
+    return Contextual(
+        warm,
+        contexts,
+        towers,
+        graphs.grid,
+        head,
+        item_users,
+        graphs.others,
+        largest,
+        graphs.implicit_share,
+    )

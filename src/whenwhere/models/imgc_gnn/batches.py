@@ -1,0 +1,128 @@
+"""Training batches: an event, and other items to tell it from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from whenwhere.arrays import Array
+from whenwhere.data.log import NO_TIME, Log
+from whenwhere.data.timelines import Spans
+from whenwhere.models.imgc_gnn.graphs import Graphs
+from whenwhere.parallel import in_blocks, inlined, lean_kernel
+from whenwhere.scorers.blend.evidence import first_from
+from whenwhere.scorers.contextual import counts as c
+from whenwhere.scorers.tally import FIRST, Tally, find
+
+_FORMS = (
+    0.5,
+    0.35,
+    0.05,
+    0.1,
+)  # how often a context is taught whole, without place, without time, as unknown
+_COUNTED, _RANDOM = 20, 11
+
+
+class Batch(NamedTuple):
+    user: Array
+    context: Array
+    activity: Array  # the user's events that the example may see
+    items: Array  # (examples, candidates); the first is the event's own
+    counts: Array  # (examples, candidates, counts)
+    correction: Array  # ln of how many items a candidate stands for; -inf where the place is empty
+
+
+class Sampler:
+    """`log` must be sorted by user and then time, with `by_user` its spans."""
+
+    def __init__(self, log: Log, by_user: Spans, graphs: Graphs, rng: np.random.Generator) -> None:
+        self.log, self.by_user, self.graphs, self.rng = log, by_user, graphs, rng
+        odds = np.sqrt(np.bincount(log.item, minlength=len(graphs.sides[2].tokens)))
+        self.chance = odds / odds.sum()
+        self.cell_of_context = graphs.grid.find_cell(graphs.grid.contexts)
+
+    def batch(self, rows: Array) -> Batch:
+        log, graphs, rng, size = self.log, self.graphs, self.rng, len(rows)
+        user, context = log.user[rows], graphs.context_of[rows, rng.choice(4, size, p=_FORMS)]
+        first, last = self.by_user.start[user], self.by_user.stop[user]
+        drawn = rng.choice(
+            len(self.chance), (size, _RANDOM + _COUNTED * (not graphs.others)), p=self.chance
+        )
+        width, start = 1 + _COUNTED + _RANDOM, 1 + _COUNTED * bool(graphs.others)
+        items, correction = (
+            np.zeros((size, width), np.int64),
+            np.full((size, width), -np.inf, np.float32),
+        )
+        items[:, 0], items[:, start:], correction[:, 0] = log.item[rows], drawn, 0
+        correction[:, start:] = np.where(
+            drawn == items[:, :1], -np.inf, -np.log(drawn.shape[1] * self.chance[drawn])
+        )
+        batch = Batch(
+            user,
+            context,
+            last - first,
+            items,
+            np.zeros((size, width, c.N_COUNTS), np.float32),
+            correction,
+        )
+        if graphs.others:
+            counts = c.Counts(
+                graphs.others[0], graphs.others[1], graphs.grid.degrees, graphs.grid.period_of_hour
+            )
+            spans, luck = np.column_stack([first, last, last, rows]), rng.random(size)
+            tables = (graphs.grid.contexts, self.cell_of_context)
+            in_blocks(
+                lambda start, stop: _fill(
+                    counts, log, spans, *tables, luck, c.new_tally(), batch, start, stop
+                ),
+                size,
+                1024,
+            )
+        return batch
+
+
+@lean_kernel
+def _fill(
+    counts: c.Counts,
+    log: Log,
+    spans: Array,
+    contexts: Array,
+    cells: Array,
+    luck: Array,
+    tally: Tally,
+    batch: Batch,
+    start: int,
+    stop: int,
+) -> None:
+    """Add counts, and candidates from among the items that have counts: those are the hard ones."""
+    for n in range(start, stop):
+        span, context, items = spans[n], batch.context[n], batch.items[n]
+        if log.time[span[3]] != NO_TIME:
+            span[2] = first_from(log.time, span[0], span[1], log.time[span[3]])
+        batch.activity[n] = span[2] - span[0]
+        c.count(counts, log, span, contexts[context], cells[context], context, tally)
+        total = 0.0
+        for row in range(FIRST, tally.size[0]):
+            total += _hardness(tally.sums[row]) * (tally.keys[row] != items[0])
+        for place in range(1 + _COUNTED, len(items)):
+            if _hardness(tally.sums[find(tally, items[place])]):
+                batch.correction[n, place] = -np.inf  # it belongs to the other draw
+        # Systematic sampling: one random start, then even steps through the summed chances.
+        position, place = luck[n], 1
+        for row in range(FIRST, tally.size[0] if total else 0):
+            chance = min(_COUNTED * _hardness(tally.sums[row]) / total, 1.0) * (
+                tally.keys[row] != items[0]
+            )
+            position += chance
+            if position >= 1 and place <= _COUNTED:
+                items[place], batch.correction[n, place] = tally.keys[row], -np.log(chance)
+                position, place = position - 1, place + 1
+        for place in range(len(items)):
+            row = find(tally, items[place])
+            for column in range(c.N_COUNTS):
+                batch.counts[n, place, column] = tally.sums[row, column]
+
+
+@inlined
+def _hardness(sums: Array) -> float:
+    own = sums[c.ROWS] / 4 + sums[c.LATELY] + 10 * sums[c.CELL] + sums[c.ALIKE]
+    return float(np.sqrt(own + sums[c.OTHERS_CELL] + sums[c.OTHERS_CONTEXT] / 10))

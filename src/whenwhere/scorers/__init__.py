@@ -1,0 +1,1 @@
+"""What fitting leaves behind: frozen arrays that rank items. Nothing here imports PyTorch."""

@@ -1,0 +1,1 @@
+"""The scorer of `imgc-gnn`: a small network over user, context and item vectors."""

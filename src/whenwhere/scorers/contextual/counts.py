@@ -1,0 +1,97 @@
+"""The counts behind interaction nodes (eq. 11), as inputs of the head."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from whenwhere.arrays import Array
+from whenwhere.data.contexts import CELL_ROW
+from whenwhere.data.log import HOUR, Log
+from whenwhere.graphs.sparse import Sparse
+from whenwhere.parallel import inner, lean_kernel
+from whenwhere.scorers.blend.evidence import OWN_EVENTS, fade, hour_of
+from whenwhere.scorers.tally import FIRST, Tally, entry, reset
+
+# Of an item: the user's own events, in all, as rows, lately by order and by time, in this period,
+# in this cell, in the whole context and in ones like it; then other users in this cell and this
+# context.
+OWN, ROWS, LATEST, LATELY, PERIOD, CELL, CONTEXT, ALIKE, OTHERS_CELL, OTHERS_CONTEXT = range(10)
+N_COUNTS = 10
+_WAS_IN_CELL, _WAS_IN_CONTEXT = N_COUNTS, N_COUNTS + 1
+MOST_OTHERS = 200
+
+
+class Counts(NamedTuple):
+    in_cell: Sparse  # cells x items: how many users
+    in_context: Sparse
+    degrees: float
+    period_of_hour: Array
+
+
+def new_tally() -> Tally:
+    return Tally.of(OWN_EVENTS + 2 * MOST_OTHERS + FIRST, N_COUNTS + 2)
+
+
+@lean_kernel
+def count(
+    counts: Counts, past: Log, span: Array, parts: Array, cell: int, context: int, tally: Tally
+) -> None:
+    """Tally every item with a count for one request.
+
+    `span` is (first, last, until, skip). Rows `first:last` are the user's; those from `until` on,
+    and row `skip`, are hidden, so that a training example never counts itself.
+    """
+    reset(tally)
+    first, last, until, skip = span[0], span[1], span[2], span[3]
+    for row in range(
+        min(last, until + OWN_EVENTS // 5) - 1, max(first, until - 4 * OWN_EVENTS // 5) - 1, -1
+    ):
+        hour = hour_of(past, row)
+        same_period = parts[1] == (
+            -1 if math.isnan(hour) else counts.period_of_hour[int(hour) % 24]
+        )
+        same_cell = parts[0] == _cell_of(past.lat[row], past.lon[row], counts.degrees)
+        asked, alike, same = 0, 0, same_period and same_cell
+        for column in range(past.context.shape[1]):
+            same = same and parts[2 + column] == past.context[row, column]
+            asked += parts[2 + column] >= 0
+            alike += parts[2 + column] >= 0 and parts[2 + column] == past.context[row, column]
+        sums = tally.sums[entry(tally, past.item[row])]
+        sums[_WAS_IN_CELL] = max(sums[_WAS_IN_CELL], same_cell)
+        sums[_WAS_IN_CONTEXT] = max(sums[_WAS_IN_CONTEXT], same)
+        if row >= until or row == skip:
+            continue
+        weight, age = past.weight[row], (float(past.time[until - 1]) - float(past.time[row])) / HOUR
+        recent = fade(age / 2000)
+        sums[OWN] += weight
+        sums[ROWS] += 1
+        sums[LATEST] += fade((until - row) / 60) if past.time[first] != past.time[until - 1] else 0
+        sums[LATELY] += fade(age / 600)
+        sums[PERIOD] += recent * (same_period and parts[1] >= 0)
+        sums[CELL] += recent * (same_cell and parts[0] >= 0)
+        sums[CONTEXT] += recent * same
+        sums[ALIKE] += recent * 0.5 ** (asked - alike) if alike else 0
+    _add_others(counts.in_cell, cell, tally, OTHERS_CELL, _WAS_IN_CELL)
+    _add_others(counts.in_context, context, tally, OTHERS_CONTEXT, _WAS_IN_CONTEXT)
+
+
+@inner
+def _cell_of(lat: float, lon: float, degrees: float) -> int:
+    return (
+        -1
+        if math.isnan(lat)
+        else int((float(lat) + 90) // degrees) * CELL_ROW + int((float(lon) + 180) // degrees)
+    )
+
+
+@inner
+def _add_others(users: Sparse, row: int, tally: Tally, column: int, own: int) -> None:
+    if row >= 0:
+        for link in range(users.indptr[row], users.indptr[row + 1]):
+            sums = tally.sums[entry(tally, users.indices[link])]
+            sums[column] = max(users.data[link] - sums[own], 0)
+
+
+def squash(counts: Array) -> Array:
+    return np.asarray(np.log1p(4 * counts, dtype=np.float32) / 2)

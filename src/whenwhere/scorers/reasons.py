@@ -1,0 +1,50 @@
+"""Why an item is in a list."""
+
+from enum import IntEnum
+
+
+class Reason(IntEnum):
+    POPULAR = 0
+    UNUSED = 1
+    USED = 2
+    SIMILAR_USERS = 3
+    SIMILAR_ITEMS = 4
+    SIMILAR_ATTRIBUTES = 5
+    DESCRIBED_USERS = 6
+    OFTEN = 7
+    RECENTLY = 8
+    THIS_HOUR = 9
+    HERE = 10
+    HERE_THIS_HOUR = 11
+    THIS_CONTEXT = 12
+    POPULAR_HERE = 13
+    POPULAR_IN_CONTEXT = 14
+    TRENDING = 15
+    NEARBY = 16
+    FOLLOWS = 17
+    NEAR_USUAL = 18
+    BY_ATTRIBUTES = 19
+
+
+WORDS = {
+    Reason.POPULAR: "popular",
+    Reason.UNUSED: "not used by anyone yet",
+    Reason.USED: "used before",
+    Reason.SIMILAR_USERS: "people with similar habits",
+    Reason.SIMILAR_ITEMS: "goes with items used before",
+    Reason.SIMILAR_ATTRIBUTES: "like items used before",
+    Reason.DESCRIBED_USERS: "people with a similar profile",
+    Reason.OFTEN: "used often",
+    Reason.RECENTLY: "used recently",
+    Reason.THIS_HOUR: "often at this hour",
+    Reason.HERE: "used here before",
+    Reason.HERE_THIS_HOUR: "often here at this hour",
+    Reason.THIS_CONTEXT: "used in this context before",
+    Reason.POPULAR_HERE: "popular near here",
+    Reason.POPULAR_IN_CONTEXT: "popular in this context",
+    Reason.TRENDING: "popular lately",
+    Reason.NEARBY: "nearby",
+    Reason.FOLLOWS: "often follows the last item",
+    Reason.NEAR_USUAL: "near usual places",
+    Reason.BY_ATTRIBUTES: "new, and its attributes fit",
+}

@@ -1,0 +1,150 @@
+"""Running a model's `fit`, with early stopping on held-out events."""
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whenwhere.data.history import History
+from whenwhere.data.log import Log
+from whenwhere.data.splits import TRAIN, assign
+from whenwhere.model import Dataset, Ensemble, Model, Run
+from whenwhere.notes import progress, say
+from whenwhere.questions import Questions
+from whenwhere.ranking import rank
+from whenwhere.scorers.base import Filters, Requests, Scorer
+
+K = 20
+_MOST_QUESTIONS = 3000
+_FEWEST_QUESTIONS = 30
+
+
+class Trained(NamedTuple):
+    scorer: Scorer  # attached to a history of all the training events
+    facts: dict[str, Any]
+
+
+def train(model: Model, data: Dataset, valid: Log | None, run: Run) -> Trained:
+    """The model's best scorer.
+
+    With `valid`, that is its best checkpoint on those events. Without, some events are held out to
+    find the best checkpoint, and the model is then trained that far on all of them.
+    """
+    if isinstance(model, Ensemble):
+        return Trained(*model.assemble(data, valid, run))
+    if model.stops_after() and valid is not None:
+        selected = select(model, data, valid, run)
+        if selected is not None:
+            return selected
+        say("Too few validation events are of known users and items, so training runs to its end.")
+    elif model.stops_after() and run.warm is None:
+        held = hold_out(data.log, run.seed)
+        selected = select(model, data._replace(log=data.log.take(~held)), data.log.take(held), run)
+        if selected is not None:
+            refitted = (
+                None
+                if selected.facts["interrupted"]
+                else refit(model, data, run, selected.facts["checkpoint"])
+            )
+            if refitted is None:
+                selected.scorer.history.observe(data.log.take(held))
+                selected.scorer.observe(data.log.take(held))
+            return Trained(refitted or selected.scorer, selected.facts)
+    return Trained(_run_through(model, data, run), {})
+
+
+def hold_out(log: Log, seed: int, share: float = 0.1) -> np.ndarray:
+    """A mask of events to validate on: the latest, unless too few are of returning users."""
+    held = assign(log, None, share, 0, seed) != TRAIN
+    returning = np.intersect1d(log.user[held], log.user[~held]) if log.has_time else None
+    if returning is not None and len(returning) < min(
+        300, np.count_nonzero(np.bincount(log.user)) / 2
+    ):
+        held = assign(log, "random", share, 0, seed) != TRAIN
+    return np.asarray(held)
+
+
+def answerable(valid: Log, history: History, per_context: bool, run: Run) -> Questions:
+    """A sample of the held-out requests on which models can differ."""
+    past = history.past(valid.user)
+    known = valid.take((past.stop > past.start) & (valid.item >= 0))
+    questions = Questions.of(known, "context" if per_context else "user")
+    if not run.repeats:
+        questions = questions.keep_answers(~questions.had_before(history.by_user))
+    return questions.sample(_MOST_QUESTIONS, run.rng())
+
+
+def quality(scorer: Scorer, questions: Questions, repeats: bool) -> float:
+    """Mean NDCG@K."""
+    history = scorer.history
+    filters = Filters.of(questions.size, repeats, np.zeros(history.n_items, bool))
+    lists = rank(scorer, Requests.of(questions.moments, history), filters, K).items
+    return float(questions.grade(lists, K)["ndcg"].mean())
+
+
+def select(model: Model, data: Dataset, valid: Log, run: Run) -> Trained | None:
+    """The best checkpoint on `valid`, or None if too little of it can be asked about."""
+    history = History(*data)
+    questions = answerable(valid, history, model.uses_context, run)
+    if questions.size < _FEWEST_QUESTIONS:
+        return None
+    best, best_at, interrupted, started = None, 0, False, time.perf_counter()
+    curve: list[float] = []
+    seconds: list[float] = []
+    try:
+        with progress(f"Training {model.name}") as report:
+            for scorer in model.fit(data, replace(run, report=report)):
+                scorer.attach(history)
+                curve.append(quality(scorer, questions, run.repeats))
+                seconds.append(round(time.perf_counter() - started, 3))
+                if best is None or curve[-1] > curve[best_at - 1]:
+                    best, best_at = scorer, len(curve)
+                run.watch(curve[-1])
+                if len(curve) - best_at >= model.stops_after():
+                    break
+    except KeyboardInterrupt:
+        if best is None:
+            raise
+        interrupted = True
+        say("Interrupted: keeping the best model so far.")
+    assert best is not None
+    best.finish()
+    facts = {"curve": curve, "seconds": seconds, "checkpoint": best_at, "interrupted": interrupted}
+    return Trained(best, facts | {"valid_ndcg": curve[best_at - 1]})
+
+
+def refit(model: Model, data: Dataset, run: Run, checkpoints: int | None) -> Scorer | None:
+    """Train up to a checkpoint that was chosen before, or else to the end. None if interrupted."""
+    if checkpoints is None:
+        return _run_through(model, data, run)
+    try:
+        with progress(f"Training {model.name} on all events") as report:
+            scorers = model.fit(data, run)
+            for done in range(checkpoints):
+                last = next(scorers)
+                report((done + 1) / checkpoints)
+    except KeyboardInterrupt:
+        say("Interrupted: keeping the best model so far, with the held-out events folded in.")
+        return None
+    return _finished(last, data)
+
+
+def _run_through(model: Model, data: Dataset, run: Run) -> Scorer:
+    last = None
+    try:
+        with progress(f"Training {model.name}") as report:
+            for last in model.fit(data, replace(run, report=report)):  # noqa: B007
+                pass
+    except KeyboardInterrupt:
+        if last is None:
+            raise
+        say("Interrupted: keeping the latest model.")
+    assert last is not None
+    return _finished(last, data)
+
+
+def _finished(scorer: Scorer, data: Dataset) -> Scorer:
+    scorer.attach(History(*data))
+    scorer.finish()
+    return scorer

@@ -1,0 +1,59 @@
+"""The HTTP service."""
+
+import os
+import socket
+import tempfile
+from pathlib import Path
+
+from whenwhere.errors import WhenwhereError
+from whenwhere.notes import say
+from whenwhere.server.guard import is_loopback
+
+_SHORTEST_TOKEN = 16
+
+
+def serve(model: Path, host: str, port: int, workers: int, token: str | None) -> None:
+    import uvicorn
+
+    if not token and not is_loopback(host):
+        raise WhenwhereError(
+            f"Listening on {host or 'all addresses'} would open users' histories to the network. "
+            "Set a secret "
+            "in WHENWHERE_TOKEN (or --token), which clients then send as a bearer token."
+        )
+    if token and len(token) < _SHORTEST_TOKEN:
+        raise WhenwhereError(f"The token must have at least {_SHORTEST_TOKEN} characters.")
+    try:
+        socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ).close()
+    except OSError as error:
+        raise WhenwhereError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
+        ) from error
+    with tempfile.TemporaryDirectory(prefix="whenwhere-") as counters:
+        if workers > 1:  # workers are new processes, which learn all this from the environment
+            os.environ.update(
+                PROMETHEUS_MULTIPROC_DIR=counters,
+                WHENWHERE_MODEL=str(model),
+                WHENWHERE_TOKEN=token or "",
+            )
+        from whenwhere.server.app import create_app
+        from whenwhere.server.live import LiveModel
+
+        live = LiveModel(model)  # a bad file is reported here, once
+        say(f"Serving {model} at http://{f'[{host}]' if ':' in host else host}:{port}/")
+        app = create_app(live, token) if workers == 1 else "whenwhere.server.app:worker_app"
+        del live
+        # No access log: its lines would hold ids and positions.
+        uvicorn.run(
+            app,
+            factory=workers > 1,
+            host=host,
+            port=port,
+            workers=workers,
+            access_log=False,
+            log_level="warning",
+            server_header=False,
+            timeout_worker_healthcheck=120,
+        )

@@ -1,0 +1,91 @@
+"""Shared logs and models. Every log here is generated."""
+
+import functools
+import os
+import subprocess
+import sys
+
+import hypothesis
+import pytest
+
+import whenwhere as ww
+from whenwhere.data.synthetic import ZONE
+
+hypothesis.settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+_BRIEF = {"epochs": 20, "dim": 32}
+QUICK = {
+    "auto": {"requests": 1500, "trees": 20},
+    "imgc-gnn": {"epochs": 4, "dim": 16, "batch": 512, "patience": 0},
+    "ta-gccf": _BRIEF,
+    "lightgcn": _BRIEF,
+    "mf": _BRIEF,
+}
+
+
+@pytest.fixture(scope="session")
+def generated():
+    return ww.generate(6000, 150, 360)
+
+
+@pytest.fixture(scope="session")
+def parts(generated):
+    events = ww.read(generated.events, tz=ZONE, items=generated.items, users=generated.users)
+    return ww.split(events, valid=0, test=0.15)
+
+
+@pytest.fixture(scope="session")
+def saved(parts, tmp_path_factory):
+    """The file of a model fitted to the training part, and the recommender that wrote it."""
+
+    @functools.cache
+    def fit(name):
+        path = tmp_path_factory.mktemp("models") / f"{name}.ww"
+        recommender = ww.fit(parts.train, name, settings=QUICK.get(name))
+        recommender.save(path)
+        return path, recommender
+
+    return fit
+
+
+@pytest.fixture
+def fitted(saved):
+    """A fresh copy of such a model, to ask or change."""
+    return lambda name: ww.load(saved(name)[0])
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def run(*arguments, status=0, stdin=None, env=None):
+        command = [sys.executable, "-m", "whenwhere", *map(str, arguments)]
+        done = subprocess.run(
+            command,
+            cwd=tmp_path,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            env=os.environ | (env or {}),
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def browser():
+    import shutil
+
+    from playwright.sync_api import sync_playwright
+
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    if path is None:
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=path, args=["--disable-quic", "--no-first-run"]
+        )

@@ -1,0 +1,153 @@
+import threading
+
+import polars as pl
+import pytest
+
+import whenwhere as ww
+from whenwhere.data.geo import distance_km
+
+LOG = "user,item\na,x\na,x\na,y\nb,y\nb,y\nb,z\nc,y\n"
+
+
+@pytest.fixture
+def log(tmp_path):
+    (tmp_path / "log.csv").write_text(LOG)
+    return tmp_path / "log.csv"
+
+
+def test_counting_models(log):
+    assert ww.fit(log, "popular").recommend("a").rows() == [
+        ("y", 4, "popular"),
+        ("x", 2, "popular"),
+        ("z", 1, "popular"),
+    ]
+    assert ww.fit(log, "most-used").recommend("a").rows() == [
+        ("x", 2, "used before"),
+        ("y", 1, "used before"),
+        ("z", 0, "popular"),
+    ]
+
+
+def test_repeats_follow_the_log(log, capsys):
+    assert ww.fit(log, "popular").repeats
+    assert "repeats on" in capsys.readouterr().err
+    recommender = ww.fit(pl.read_csv(log).unique(), "popular")
+    assert "repeats off" in capsys.readouterr().err
+    assert recommender.recommend("a")["item"].to_list() == ["z"]
+
+
+def test_ids_come_back_in_their_type(tmp_path):
+    ww.fit(
+        pl.DataFrame({"user": [42, 7], "item": [1, 2]}, {"user": pl.Int16, "item": pl.UInt8}),
+        "most-used",
+    ).save(tmp_path / "m.ww")
+    recommender = ww.load(tmp_path / "m.ww")
+    assert recommender.recommend("42", 1, repeats=True)["item"].equals(
+        pl.Series([1], dtype=pl.UInt8), check_dtypes=True
+    )
+    assert recommender.recommend_many(pl.Series([42], dtype=pl.Int16)).schema["user"] == pl.Int16
+    recommender.update([{"user": "42", "item": "300"}])
+    assert recommender.items.to_list() == [1, 2, 300]
+    assert recommender.recommend_many([]).height == 0
+
+
+def test_a_file_is_counted_once_even_if_renamed_or_grown(log, tmp_path):
+    recommender = ww.fit(log, "popular")
+    assert recommender.update(log) == 0
+    log.write_text(LOG + "d,z\n")
+    assert recommender.update(log) == 1
+    recommender.save(tmp_path / "m.ww")
+    (tmp_path / "next.csv").write_text("user,item\nd,z")
+    log.rename(tmp_path / "renamed.csv")
+    recommender = ww.load(tmp_path / "m.ww")
+    assert recommender.update(tmp_path / "*.csv") == 1
+    (tmp_path / "next.csv").write_text("user,item\nd,zz\n")
+    assert recommender.update(tmp_path / "next.csv") == 1
+
+
+def test_events_that_were_read_first_are_counted_once_too(log, tmp_path):
+    recommender = ww.fit(log, "popular")
+    assert recommender.update(ww.read(log)) == 0
+    log.write_text(LOG + "d,z\n")
+    assert [recommender.update(ww.read(log)) for _ in range(2)] == [1, 0]
+
+
+def test_a_bad_update_changes_nothing(fitted):
+    recommender = fitted("popular")
+    before = recommender.recommend("u1")
+    with pytest.raises(ww.WhenwhereError, match="row 2"):
+        recommender.update(
+            {"user": ["new", "new"], "item": ["v1", "v1"], "time": ["2027-01-01", "soon"]}
+        )
+    with pytest.raises(ww.WhenwhereError, match="does not exist"):
+        recommender.update({"user": ["new"], "item": ["v1"]}, items="missing.csv")
+    assert recommender.recommend("u1").equals(before)
+    assert "new" not in recommender.users
+
+
+def test_retiring_holds_for_items_yet_to_appear(log):
+    recommender = ww.fit(log, "popular")
+    recommender.retire(["y", "future"])
+    recommender.update([{"user": "a", "item": "future"}])
+    assert recommender.recommend("a")["item"].to_list() == ["x", "z"]
+    recommender.restore("y")
+    assert recommender.recommend("a")["item"][0] == "y"
+
+
+def test_filters_on_attributes_and_distance(fitted, generated):
+    recommender, items = fitted("lightgcn"), generated.items
+    lat, lon = items.select("lat", "lon").row(0)
+    near = items.filter(
+        distance_km(lat, lon, items["lat"].to_numpy(), items["lon"].to_numpy()) <= 0.4
+    )
+    found = recommender.recommend(
+        "u1", 500, lat=lat, lon=lon, within_km=0.4, where={"Category": ["bar", "gym"]}
+    )
+    assert (
+        sorted(found["item"])
+        == sorted(near.filter(pl.col("category").is_in(["bar", "gym"]))["item"])
+        != []
+    )
+    recommender.update(
+        items=[{"item": "v0", "category": "zoo|park"}, {"item": "novel", "category": "park"}]
+    )
+    assert {*recommender.recommend_many(["u1"], where={"category": "park"})["item"]} == {
+        "v0",
+        "novel",
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"k": 0}, "k must be"),
+        ({"k": 10**9}, "k must be"),
+        ({"k": "5"}, "k must be"),
+        ({"lat": 40.0}, "both lat and lon"),
+        ({"lat": 140, "lon": 0}, "lat must be"),
+        ({"at": "soon"}, "not a time"),
+        ({"at": "0001-01-01"}, "outside the years"),
+        ({"tz": "Mars"}, "Unknown time zone"),
+        ({"context": {"weather": "rain"}}, "Unknown context column"),
+        ({"where": {"colour": "red"}}, "Unknown item attribute"),
+        ({"within_km": 1}, "within_km needs"),
+        ({"repeats": "no"}, "repeats must be"),
+    ],
+)
+def test_mistakes_in_a_request(fitted, arguments, message):
+    with pytest.raises(ww.WhenwhereError, match=message):
+        fitted("popular").recommend("u1", **arguments)
+
+
+def test_readers_never_see_half_an_update(log):
+    recommender, seen = ww.fit(log, "popular"), set()
+    writer = threading.Thread(
+        target=lambda: [
+            recommender.update({"user": [n, n], "item": ["x", "z"]}) for n in range(150)
+        ]
+    )
+    writer.start()
+    while writer.is_alive():
+        scores = dict(recommender.recommend("a").select("item", "score").rows())
+        seen.add(scores["x"] - scores["z"])
+    assert seen == {1}

@@ -1,0 +1,336 @@
+"""Against real server processes on loopback."""
+
+import itertools
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+import whenwhere as ww
+from whenwhere.data.synthetic import ZONE
+
+ASK = {"user": "u1", "at": "2026-09-01T08:30", "lat": 40.75, "lon": -73.98}
+KILLS = int(os.environ.get("WHENWHERE_KILLS", 3))
+
+
+def eventually(check, seconds=120):
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            if check():
+                return
+        except httpx.TransportError:
+            pass
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+class Server(httpx.Client):
+    def __init__(self, model, *flags):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        super().__init__(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
+        self.model, self.log = model, model.with_suffix(".log")
+        self.command = [
+            sys.executable,
+            "-m",
+            "whenwhere",
+            "serve",
+            str(model),
+            "--port",
+            str(port),
+            *flags,
+        ]
+        self.start()
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, start_new_session=True
+            )
+        eventually(lambda: self.process.poll() is not None or self.get("/health").is_success)
+        assert self.process.poll() is None, self.log.read_text()
+
+    def kill(self):
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def lists(self, **query):
+        return self.get("/recommend", params=query).raise_for_status().json()["items"]
+
+
+@pytest.fixture
+def serve(saved, tmp_path):
+    servers = []
+
+    def start(name, *flags):
+        shutil.copy(saved(name)[0], tmp_path / "model.ww")
+        servers.append(Server(tmp_path / "model.ww", *flags))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.kill()
+        assert "Traceback" not in server.log.read_text()
+
+
+def as_events(events):
+    return [
+        row | {"time": row["time"].isoformat()}
+        for row in events.to_polars().drop("offset").to_dicts()
+    ]
+
+
+def test_http_python_and_the_command_line_agree_before_and_after_events(serve, fitted, parts, cli):
+    server, recommender = serve("auto"), fitted("auto")
+    assert server.lists(**ASK) == recommender.recommend(**ASK).to_dicts()
+    assert server.post("/events", json=as_events(parts.test)).json() == {
+        "stored": len(parts.test),
+        "duplicates": 0,
+    }
+    recommender.update(parts.test)
+    wanted = recommender.recommend(**ASK).to_dicts()
+    assert server.lists(**ASK) == wanted == ww.load(server.model).recommend(**ASK).to_dicts()
+    printed = cli(
+        "recommend", server.model, *(f"--{name}={value}" for name, value in ASK.items()), "--json"
+    ).stdout
+    assert httpx.Response(200, text=printed).json() == wanted
+
+    asks = [
+        ASK,
+        {"k": 3},
+        ASK | {"deny": [wanted[0]["item"]], "repeats": False},
+        {"history": ["v1", "v2"], "at": "now"},
+    ]
+    asks += [
+        ASK | {"where": {"category": ["bar", "gym"]}, "within_km": 3},
+        {"user": "u2", "allow": ["v1", "v2"]},
+    ]
+    wanted = [recommender.recommend(**ask).to_dicts() for ask in asks]
+    items = lambda lists: [[row["item"] for row in rows] for rows in lists]  # noqa: E731
+    assert items(
+        answer["items"] for answer in server.post("/recommend", json=asks).json()
+    ) == items(wanted)
+    asks[4]["where"] = ["category=bar", "category=gym"]
+    with ThreadPoolExecutor(8) as pool:
+        assert items(pool.map(lambda ask: server.lists(**ask), asks * 10)) == items(wanted * 10)
+    assert (
+        server.get("/similar", params={"item": "v1", "k": 3}).json()["items"]
+        == recommender.similar("v1", 3).to_dicts()
+    )
+
+
+def test_no_acknowledged_event_is_lost_or_doubled_by_kill_9(serve, fitted, parts):
+    server, rng, numbers = serve("auto"), random.Random(0), itertools.count()
+    source, sent, doubtful = as_events(parts.test), [], []
+
+    def write(_):
+        while True:
+            batch = [source[n % len(source)] | {"id": n} for n in (next(numbers) for _ in range(3))]
+            sent.extend(batch)
+            try:
+                server.post("/events", json=batch).raise_for_status()
+            except httpx.TransportError:
+                return doubtful.append(batch)
+
+    for _ in range(KILLS):
+        with ThreadPoolExecutor(3) as pool:
+            writing = pool.map(write, range(3))
+            time.sleep(rng.uniform(0.05, 0.4))
+            server.kill()
+            list(writing)
+        server.start()
+        while doubtful:  # a client retries what was not acknowledged, and only that
+            assert server.post("/events", json=doubtful.pop()).json()["stored"] in (0, 3)
+    uninterrupted = fitted("auto")
+    uninterrupted.update(sent)
+    assert (
+        ww.load(server.model).fitted.scorer.history.popularity.tolist()
+        == uninterrupted.fitted.scorer.history.popularity.tolist()
+    )
+    for user in ("u1", "u2", "u3"):
+        assert (
+            server.lists(**ASK | {"user": user})
+            == uninterrupted.recommend(**ASK | {"user": user}).to_dicts()
+        )
+
+
+def test_every_worker_sees_each_batch_whole_and_once(serve):
+    server = serve("most-used", "--workers", "2")
+
+    def counts():
+        rows = server.get("/recommend?user=pair&k=2", headers={"Connection": "close"}).json()[
+            "items"
+        ]
+        return [row["score"] for row in rows if row["reason"] == "used before"]
+
+    with ThreadPoolExecutor(4) as pool:
+        for n in range(1, 20):
+            batch = [{"user": "pair", "item": item, "id": f"{item}{n}"} for item in ("v1", "v2")]
+            readers = [pool.submit(counts) for _ in range(2)]
+            assert (
+                sum(
+                    pool.map(
+                        lambda body: server.post("/events", json=body).json()["stored"], [batch] * 2
+                    )
+                )
+                == 2
+            )
+            assert counts() == [n, n]
+            assert all(len({*reader.result()}) <= 1 for reader in readers)
+    assert (
+        'whenwhere_request_seconds_count{route="/events",status="200"} 38.0'
+        in server.get("/metrics").text
+    )
+
+
+def test_reloading_refitting_and_forgetting(serve, parts, cli, tmp_path):
+    server = serve("most-used")
+    log = parts.train.to_polars().drop("offset")
+    log.write_csv(tmp_path / "log.csv")
+    events = [{"user": user, "item": "novel", "id": user} for user in ("u149", "stays")]
+    server.post("/events", json=events).raise_for_status()
+    server.put("/items/a/b", json={"category": "zoo", "lat": 1, "lon": 2}).raise_for_status()
+    server.delete("/items/v1").raise_for_status()
+    backup = server.model.read_bytes()
+    server.delete("/users/u149").raise_for_status()
+
+    def check():
+        assert server.lists(user="u149") == server.lists(user="stranger")
+        assert server.lists(user="stays")[0] == {
+            "item": "novel",
+            "score": 1,
+            "reason": "used before",
+        }
+        assert [row["item"] for row in server.lists(where="category=zoo")] == ["a/b"]
+        assert server.lists(allow="v1") == []
+        assert not any(b"u149" in path.read_bytes() for path in tmp_path.glob("model.*"))
+
+    def replaced(change, settled):
+        reloads = server.get("/health").json()["reloads"]
+        change()
+        eventually(
+            lambda: server.lists(user="stays") and settled(server.get("/health").json(), reloads)
+        )
+
+    check()
+    assert server.post("/events", json=events).json()["stored"] == 0
+    replaced(
+        lambda: server.model.write_bytes(backup[:-50]), lambda health, _: health["reload_failing"]
+    )
+    check()
+    replaced(
+        lambda: server.model.write_bytes(backup), lambda health, _: not health["reload_failing"]
+    )
+    check()
+    refit = [
+        "fit",
+        "log.csv",
+        "model.ww.journal",
+        "--tz",
+        ZONE,
+        "--model",
+        "most-used",
+        "-o",
+        "model.ww",
+    ]
+    replaced(
+        lambda: cli(*refit), lambda *_: server.get("/overview").json()["places"] == [["a/b", 1, 2]]
+    )
+    check()
+    assert (
+        ww.load(server.model).fitted.facts["events"]
+        == log.height - log.filter(user="u149").height + 1
+    )
+    cli("forget", "model.ww", "stays")
+    assert server.lists(user="stays") == server.lists(user="stranger")
+    assert not any(b"stays" in path.read_bytes() for path in tmp_path.glob("model.*"))
+
+
+def test_bad_requests_are_refused_and_store_nothing(serve):
+    server, good = serve("most-used"), {"user": "secret-user", "item": "v1"}
+    for bad, message in [
+        ({"user": "a"}, "entry 1 (counting from 0), item"),
+        (good | {"lat": 140, "lon": 0}, "Event 1 (counting from 0): lat"),
+        (good | {"time": "soon"}, "not a time"),
+        (good | {"time": "2200-01-01"}, "in the future"),
+        (good | {"count": -1}, "count"),
+        (good | {"user": " "}, "user"),
+        (good | {"tmie": 1}, "tmie"),
+    ]:
+        response = server.post("/events", json=[good, bad])
+        assert response.status_code == 422
+        assert message in response.json()["error"]
+    assert server.lists(user="secret-user", lat=12.345, lon=1) == server.lists(user="stranger")
+    for query in ("k=100000", "k=x", "lat=1", "lat=nan&lon=1", "at=soon", "usr=a", "context=rain"):
+        assert server.get(f"/recommend?{query}").status_code == 422
+    assert server.put("/items/x", json={"lat": "north", "lon": 1}).status_code == 422
+    assert server.post("/events", content=b"[" * 100_000).status_code == 422
+    assert server.post("/events", content=b" " * 9 * 2**20).status_code == 413
+    assert server.post("/events", content=iter([b" " * 2**20] * 9)).status_code == 413
+    for headers in (
+        {"Origin": "https://other.example"},
+        {"Host": "other.example"},
+        {"Sec-Fetch-Site": "cross-site"},
+    ):
+        assert server.post("/events", json=[good], headers=headers).status_code == 403
+        assert server.get("/recommend", headers=headers).status_code == 403
+    server.delete("/users/secret-user")
+    assert not any(
+        text in server.log.read_text() + server.get("/metrics").text
+        for text in ("secret-user", "12.345&")
+    )
+    assert server.model.with_name("model.ww.journal").stat().st_mode & 0o777 == 0o600
+
+
+def test_other_addresses_need_a_token(serve, cli, saved):
+    assert (
+        "WHENWHERE_TOKEN" in cli("serve", saved("popular")[0], "--host", "0.0.0.0", status=2).stderr
+    )
+    server = serve("popular", "--token", "a long secret token")
+    statuses = [
+        server.get("/recommend", headers={"Authorization": f"Bearer {token}"}).status_code
+        for token in ("x", "a long secret token")
+    ]
+    assert statuses == [401, 200]
+    assert server.get("/overview").status_code == server.delete("/users/u1").status_code == 401
+
+
+def test_the_page_in_a_browser(serve, browser):
+    server, page, fetched = serve("auto"), browser.new_page(), []
+    markup = "<img src=x onerror=document.title=1>"
+    server.post(
+        "/events", json=[{"user": "tester", "item": markup, "time": "2026-08-12"}] * 30
+    ).raise_for_status()
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(str(server.base_url))
+
+    def shown(part):
+        query = page.wait_for_selector(f"#list[data-query*='{part}']").get_attribute("data-query")
+        wanted = server.get(f"/recommend?{query}").json()["items"]
+        assert page.locator("#list b").all_text_contents() == [row["item"] for row in wanted]
+        assert page.locator("#list span").all_text_contents() == [row["reason"] for row in wanted]
+        return [row["item"] for row in wanted]
+
+    page.fill("#user", "u1")
+    morning = shown("user=u1&")
+    page.fill("#hour", "22")
+    night = shown("T22")
+    page.click("#map", position={"x": 200, "y": 150})
+    assert morning != night != shown("lat=")
+    page.fill("#user", "tester")
+    page.click("#clear")
+    page.fill("#hour", "0")
+    assert markup in shown("T00")
+    assert page.title() == "whenwhere"
+    page.goto(f"{server.base_url}/docs")
+    page.wait_for_selector("text=POST /events")
+    assert all(url.startswith(str(server.base_url)) for url in fetched)
