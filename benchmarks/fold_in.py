@@ -1,4 +1,6 @@
-"""Users who are withheld from training and folded in by `update`, against the same users trained on."""
+"""Users who are withheld from training and folded in by `update`, against the same users trained
+on.
+"""
 
 import numpy as np
 from sets import arguments, parts, show

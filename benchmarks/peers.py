@@ -26,9 +26,13 @@ def geometric(split, batch, lr):
     def epochs():
         while True:
             for rows in torch.randperm(edges.shape[1]).split(batch):
-                negatives = torch.stack([edges[0, rows], n_users + torch.randint(n_items, rows.shape)])
+                negatives = torch.stack(
+                    [edges[0, rows], n_users + torch.randint(n_items, rows.shape)]
+                )
                 pairs = torch.cat([edges[:, rows], negatives], dim=1)
-                loss = model.recommendation_loss(*model(graph, pairs).chunk(2), node_id=pairs.unique())
+                loss = model.recommendation_loss(
+                    *model(graph, pairs).chunk(2), node_id=pairs.unique()
+                )
                 optimiser.zero_grad()
                 loss.backward()
                 optimiser.step()
@@ -46,8 +50,21 @@ def recbole(split, batch, lr):
     from recbole.trainer import Trainer
 
     Path("log").mkdir(exist_ok=True)
-    np.savetxt("log/log.inter", split["train"].T, "%d", "\t", header="user_id:token\titem_id:token", comments="")
-    settings = {"data_path": ".", "train_batch_size": batch, "learning_rate": lr, "n_layers": 3, "use_gpu": False}
+    np.savetxt(
+        "log/log.inter",
+        split["train"].T,
+        "%d",
+        "\t",
+        header="user_id:token\titem_id:token",
+        comments="",
+    )
+    settings = {
+        "data_path": ".",
+        "train_batch_size": batch,
+        "learning_rate": lr,
+        "n_layers": 3,
+        "use_gpu": False,
+    }
     settings |= {"reg_weight": 1e-4, "require_pow": True, "eval_args": {"split": {"RS": [1, 0, 0]}}}
     config = Config("LightGCN", "log", config_dict=settings)
     dataset = create_dataset(config)
@@ -75,4 +92,13 @@ if __name__ == "__main__":
     os.chdir(folder)
     split = dict(np.load("split.npz"))
     torch.manual_seed(0)
-    print(json.dumps(race({"geometric": geometric, "recbole": recbole}[peer](split, batch, lr), split, target, limit)))
+    print(
+        json.dumps(
+            race(
+                {"geometric": geometric, "recbole": recbole}[peer](split, batch, lr),
+                split,
+                target,
+                limit,
+            )
+        )
+    )

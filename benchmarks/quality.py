@@ -1,4 +1,6 @@
-"""A model's quality on one set: on its fixed split if it has one, else by replaying its last fifth."""
+"""A model's quality on one set: on its fixed split if it has one, else by replaying its last
+fifth.
+"""
 
 import json
 
@@ -7,7 +9,9 @@ from sets import arguments, find, parts, show, timed, whole
 import whenwhere as ww
 from whenwhere.experiment.costs import peak_gib
 
-args = arguments(__doc__, set="foursquare-nyc", model="auto", settings="{}", per="replay", requests=5000)
+args = arguments(
+    __doc__, set="foursquare-nyc", model="auto", settings="{}", per="replay", requests=5000
+)
 folder, settings = args.data / args.set, json.loads(args.settings)
 if find(folder, "train"):
     train, valid, test = parts(folder)
@@ -19,7 +23,13 @@ else:
     recommender, seconds = timed(ww.fit, train, args.model, settings=settings)
     figures = {
         ("any" if repeats else "new") + "+place" * place: ww.evaluate(
-            recommender, test, 10, per=args.per, repeats=repeats, place=place, requests=args.requests
+            recommender,
+            test,
+            10,
+            per=args.per,
+            repeats=repeats,
+            place=place,
+            requests=args.requests,
         ).metrics["ndcg"]
         for repeats in sorted({False, recommender.repeats})
         for place in sorted({False, test.log.has_place})

@@ -1,4 +1,6 @@
-"""Cost on generated logs: `reading`, `imgc-gnn`, `ease` or `update`. Give one name per run, for its peak memory."""
+"""Cost on generated logs: `reading`, `imgc-gnn`, `ease` or `update`. Give one name per run, for
+its peak memory.
+"""
 
 import sys
 import tempfile
@@ -32,28 +34,43 @@ def reading():
 def imgc_gnn():
     from whenwhere.models.imgc_gnn.graphs import build_graphs
 
-    # A fixed number of steps, so that where early stopping happens to fall does not enter the ratio.
+    # A fixed number of steps, so that where early stopping happens to fall does not enter the
+    # ratio.
     model = ww.configure("imgc-gnn", {"epochs": 8, "patience": 0})
     ww.fit(log_of(3000, 100, 200), model.changed(epochs=1))
     for times in (1, 10):
         events = log_of(426_000 * times, 3052 * times, 2706, days=7)
-        graphs = timed(build_graphs, model, Coding.start(events, True)[1], np.random.default_rng(0))[1]
+        graphs = timed(
+            build_graphs, model, Coding.start(events, True)[1], np.random.default_rng(0)
+        )[1]
         fit = timed(ww.fit, events, model)[1]
         show(events=len(events), graphs_s=graphs, training_s=fit - graphs, peak_gib=peak_gib())
 
 
 def ease():
-    events = ww.read(ww.generate(5_000_000, 300_000, 210_000, loyalty=0).events.select("user", "item"))
-    show(events=len(events), items=len(events.names.items), fit_s=timed(ww.fit, events, "ease")[1], peak_gib=peak_gib())
+    events = ww.read(
+        ww.generate(5_000_000, 300_000, 210_000, loyalty=0).events.select("user", "item")
+    )
+    show(
+        events=len(events),
+        items=len(events.names.items),
+        fit_s=timed(ww.fit, events, "ease")[1],
+        peak_gib=peak_gib(),
+    )
 
 
 def update():
     for size in (100_000, 1_000_000):
         events = log_of(size, size // 100, size // 100)
         train, _, test = ww.split(events, valid=0, test=300 / size)
-        for name, settings in (("lightgcn", {"epochs": 1, "patience": 0}), ("auto", {"requests": 500})):
+        for name, settings in (
+            ("lightgcn", {"epochs": 1, "patience": 0}),
+            ("auto", {"requests": 500}),
+        ):
             recommender = ww.fit(train, name, settings=settings)
-            times = [timed(recommender.update, test.take(np.array([row])))[1] for row in range(len(test))]
+            times = [
+                timed(recommender.update, test.take(np.array([row])))[1] for row in range(len(test))
+            ]
             show(model=name, events=size, update_ms=1000 * float(np.median(times)))
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import httpx
-import numpy as np
 import psutil
 from sets import arguments, parts, show, whole
 
@@ -33,7 +32,9 @@ def served(recommender, folder):
     recommender.save(path := folder / f"{recommender.model}.ww")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    server = subprocess.Popen([sys.executable, "-m", "whenwhere", "serve", path, "--port", str(port)])
+    server = subprocess.Popen(
+        [sys.executable, "-m", "whenwhere", "serve", path, "--port", str(port)]
+    )
     try:
         with httpx.Client(transport=httpx.HTTPTransport(retries=8), trust_env=False) as client:
             client.get(f"http://127.0.0.1:{port}/health")
@@ -46,25 +47,41 @@ def served(recommender, folder):
 def load(url, paths, connections, seconds, folder):
     (folder / "load.lua").write_text(SCRIPT % json.dumps(paths)[1:-1])
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", folder / "load.lua", url]
-    count, took, errors, p50, p99 = map(int, re.search("RESULT (.*)", subprocess.check_output(command, text=True))[1].split())
+    count, took, errors, p50, p99 = map(
+        int, re.search("RESULT (.*)", subprocess.check_output(command, text=True))[1].split()
+    )
     assert errors == 0
-    return {"requests": count, "per_s": count / took * 1e6, "p50_ms": p50 / 1000, "p99_ms": p99 / 1000}
+    return {
+        "requests": count,
+        "per_s": count / took * 1e6,
+        "p50_ms": p50 / 1000,
+        "p99_ms": p99 / 1000,
+    }
 
 
 args = arguments(__doc__, models="lightgcn,auto", requests=100_000)
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
     if "lightgcn" in args.models:
-        vectors = ww.fit(parts(args.data / "gowalla")[0], "lightgcn", settings={"epochs": 3, "patience": 0})
+        vectors = ww.fit(
+            parts(args.data / "gowalla")[0], "lightgcn", settings={"epochs": 3, "patience": 0}
+        )
         with served(vectors, folder) as (url, _):
             empty = load(url, ["/health"], 64, 4, folder)
             paths = [f"/recommend?user={user}" for user in vectors.users.sample(5000, seed=0)]
             busy = load(url, paths, 64, 4, folder)
-            show(model="lightgcn", empty_per_s=empty["per_s"], per_s=busy["per_s"], share=busy["per_s"] / empty["per_s"])
+            show(
+                model="lightgcn",
+                empty_per_s=empty["per_s"],
+                per_s=busy["per_s"],
+                share=busy["per_s"] / empty["per_s"],
+            )
             show(model="lightgcn", connections=1, **load(url, paths, 1, 2, folder))
     if "auto" in args.models:
         train, _, test = ww.split(whole(args.data / "foursquare-nyc"), valid=0, test=0.2)
-        rows = test.to_polars().sample(5000, seed=0).select("user", "lat", "lon", at="time").to_dicts()
+        rows = (
+            test.to_polars().sample(5000, seed=0).select("user", "lat", "lon", at="time").to_dicts()
+        )
         paths = [f"/recommend?{urlencode(row)}" for row in rows]
         with served(ww.fit(train), folder) as (url, process):
             show(model="auto", connections=1, **load(url, paths, 1, 4, folder))
@@ -72,4 +89,10 @@ with tempfile.TemporaryDirectory() as name:
             while total < args.requests and time.monotonic() < deadline:
                 result = load(url, paths, 32, 10, folder)
                 total += result.pop("requests")
-                show(model="auto", connections=32, so_far=total, **result, mib=process.memory_info().rss / 2**20)
+                show(
+                    model="auto",
+                    connections=32,
+                    so_far=total,
+                    **result,
+                    mib=process.memory_info().rss / 2**20,
+                )

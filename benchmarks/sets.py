@@ -29,7 +29,9 @@ def whole(folder, context=True):
     zone = json.loads((folder / "set.json").read_text()).get("tz")
     columns = FRAPPE_CONTEXT if context and find(folder, "frappe") else None
     tables = {name: find(folder, name) for name in ("items", "users")}
-    return ww.read(find(folder, "events") or find(folder, "frappe"), tz=zone, context=columns, **tables)
+    return ww.read(
+        find(folder, "events") or find(folder, "frappe"), tz=zone, context=columns, **tables
+    )
 
 
 def parts(folder):
@@ -43,5 +45,8 @@ def timed(call, *args, **kwargs):
 
 
 def show(**figures):
-    rounded = {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in figures.items()}
+    rounded = {
+        name: float(f"{value:.4g}") if isinstance(value, float) else value
+        for name, value in figures.items()
+    }
     print(json.dumps(rounded), flush=True)

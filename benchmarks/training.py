@@ -1,4 +1,6 @@
-"""Time to a Recall@20, for our LightGCN and TA-GCCF and for RecBole's and PyTorch Geometric's LightGCN."""
+"""Time to a Recall@20, for our LightGCN and TA-GCCF and for RecBole's and PyTorch Geometric's
+LightGCN.
+"""
 
 import json
 import os
@@ -25,25 +27,43 @@ coding, data = Coding.start(train, uses_context=False)
 coded = {"train": [data.log], "test": [coding.code(test, absorb=False)]}
 coded["masked"] = [data.log, *([coding.code(valid, absorb=False)] if valid else [])]
 split = {name: np.hstack([[log.user, log.item] for log in logs]) for name, logs in coded.items()}
-split = {name: pairs[:, (pairs >= 0).all(axis=0)] for name, pairs in split.items()} | {"shape": np.array(data.catalogue.shape)}
+split = {name: pairs[:, (pairs >= 0).all(axis=0)] for name, pairs in split.items()} | {
+    "shape": np.array(data.catalogue.shape)
+}
 
 ours = {}
 for name in ["lightgcn", "ta-gccf"][: 1 + train.log.has_time]:
     model = ww.configure(name, {"check_every": 1})
-    next(model.fit(data._replace(log=data.log.take(slice(2000))), Run()))  # imports and compiled code
-    result = race(((scorer.users, scorer.items) for scorer in model.fit(data, Run())), split, args.recall, np.inf)
+    next(
+        model.fit(data._replace(log=data.log.take(slice(2000))), Run())
+    )  # imports and compiled code
+    result = race(
+        ((scorer.users, scorer.items) for scorer in model.fit(data, Run())),
+        split,
+        args.recall,
+        np.inf,
+    )
     ours[name] = result["seconds"]
     show(who=name, **result, peak_gib=peak_gib())
 
-pythons = {"geometric": sys.executable} | ({"recbole": args.recbole_python} if args.recbole_python else {})
+pythons = {"geometric": sys.executable} | (
+    {"recbole": args.recbole_python} if args.recbole_python else {}
+)
 soonest = np.inf
 with tempfile.TemporaryDirectory() as folder:
     np.savez(Path(folder, "split.npz"), **split)
     for peer, python in pythons.items():
         for batch, lr in PEER_RECIPES:
-            job = json.dumps([folder, peer, batch, lr, args.recall, args.patience * max(ours.values())])
-            environment = os.environ | {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1", "PYTHONWARNINGS": "ignore"}
-            printed = subprocess.check_output([python, Path(__file__).with_name("peers.py"), job], env=environment)
+            job = json.dumps(
+                [folder, peer, batch, lr, args.recall, args.patience * max(ours.values())]
+            )
+            environment = os.environ | {
+                "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1",
+                "PYTHONWARNINGS": "ignore",
+            }
+            printed = subprocess.check_output(
+                [python, Path(__file__).with_name("peers.py"), job], env=environment
+            )
             result = json.loads(printed.splitlines()[-1])
             soonest = min(soonest, result["seconds"])
             show(who=peer, batch=batch, lr=lr, **result)

@@ -135,7 +135,7 @@ def test_evaluate_from_standard_input(cli, generated):
         (["log.csv"], "no user column"),
         (["empty.csv"], "is empty"),
         (["log.csv", "--model", "eas"], "Did you mean 'ease'"),
-        (["log.csv", "--model", "ease", "--set", "l3=1"], "Did you mean 'l2'"),
+        (["log.csv", "--model", "ease", "--set", "dampen=1"], "Did you mean 'damping'"),
         (["log.csv", "--columns", "usr=who"], "Did you mean 'user'"),
         (["log.csv", "--columns", "user=who", "-o", "log.csv"], "is not a whenwhere model"),
         (["log.csv", "--columns", "user=who", "-o", "no/folder.ww"], "folder is missing"),

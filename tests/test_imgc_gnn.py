@@ -160,10 +160,10 @@ def test_the_papers_recipe_lowers_the_error(parts):
             "dim": 16,
             "epochs": epochs,
             "patience": 0,
-            "lr": 0.01,
-            "weight_lr": 0.01,
+            "lr": 0.003,
+            "weight_lr": 0.003,
         }
         return ww.count_errors(ww.fit(parts.train, "imgc-gnn", settings=settings), parts.test)
 
-    early, late = errors(1), errors(10)
+    early, late = errors(1), errors(12)
     assert late["mae"] < late["rmse"] < early["rmse"]

@@ -203,7 +203,7 @@ def test_reloading_refitting_and_forgetting(serve, parts, cli, tmp_path):
     backup = server.model.read_bytes()
     server.delete("/users/u149").raise_for_status()
 
-    def check():
+    def check(erased=True):
         assert server.lists(user="u149") == server.lists(user="stranger")
         assert server.lists(user="stays")[0] == {
             "item": "novel",
@@ -212,7 +212,7 @@ def test_reloading_refitting_and_forgetting(serve, parts, cli, tmp_path):
         }
         assert [row["item"] for row in server.lists(where="category=zoo")] == ["a/b"]
         assert server.lists(allow="v1") == []
-        assert not any(b"u149" in path.read_bytes() for path in tmp_path.glob("model.*"))
+        assert erased != any(b"u149" in path.read_bytes() for path in tmp_path.glob("model.*"))
 
     def replaced(change, settled):
         reloads = server.get("/health").json()["reloads"]
@@ -226,7 +226,7 @@ def test_reloading_refitting_and_forgetting(serve, parts, cli, tmp_path):
     replaced(
         lambda: server.model.write_bytes(backup[:-50]), lambda health, _: health["reload_failing"]
     )
-    check()
+    check(erased=False)
     replaced(
         lambda: server.model.write_bytes(backup), lambda health, _: not health["reload_failing"]
     )

@@ -117,7 +117,7 @@ def test_lightgcn_is_a_mean_of_powers_and_equals_the_ablation_without_both(log, 
         {"gru": False},
         {"layer_attention": False},
         {"loss": "bpr"},
-        {"preset": "paper", "lr": 0.05, "weight_lr": 0.01},
+        {"preset": "paper", "lr": 0.02, "weight_lr": 0.01, "epochs": 50, "check_every": 50},
     ],
 )
 def test_variants_learn(parts, fitted, settings):

@@ -186,7 +186,7 @@ def dated(log: Log, history: History) -> Log:
 
 def many_moments(coding: Coding, history: History, requests: Any) -> tuple[Log, pl.Series]:
     """The requests in the model's codes, and their users as they were given."""
-    if is_table(requests):
+    if is_table(requests) or (isinstance(requests, str) and os.path.isfile(requests)):
         log, names = read_requests(requests, coding.layout)
     else:
         users = (

@@ -26,7 +26,8 @@ def check_writable(path: Path) -> None:
 def lock_for(path: str | os.PathLike[str]) -> Iterator[None]:
     """Held from reading a file to writing it back, so that two changes at once lose neither.
 
-    The lock is on the file's folder, because the file itself gets replaced. Windows has no such lock.
+    The lock is on the file's folder, because the file itself gets replaced. Windows has no such
+    lock.
     """
     check_writable(target := Path(path).expanduser())
     folder, held = target.resolve().parent, vars(_locked_folders)

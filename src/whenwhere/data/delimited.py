@@ -99,7 +99,9 @@ def _find_header(rows: list[list[str]], is_header: HeaderTest) -> tuple[list[str
     # Rows of one cell above wider ones are titles.
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     first = next((index for index, cells in enumerate(filled) if cells >= min(2, max(filled))), 0)
-    if rows and any(plain(cell) in USUAL_NAMES["user"] | USUAL_NAMES["item"] for cell in rows[first]):
+    if rows and any(
+        plain(cell) in USUAL_NAMES["user"] | USUAL_NAMES["item"] for cell in rows[first]
+    ):
         return rows[first], first + 1
     below = [row for row in rows[first + 1 :] if len(row) == len(rows[first])]
     for index, cell in enumerate(rows[first] if below else []):

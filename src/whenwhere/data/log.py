@@ -119,7 +119,7 @@ class Log(NamedTuple):
         """The share of events in which a user came back to an item."""
         pairs = np.sort(self.user.astype(np.int64) << 32 | self.item)
         distinct = 1 + np.count_nonzero(np.diff(pairs))
-        return 1 - distinct / float(np.maximum(self.weight, 1).sum(dtype=np.float64))
+        return 1 - int(distinct) / float(np.maximum(self.weight, 1).sum(dtype=np.float64))
 
 
 class Catalogue(NamedTuple):

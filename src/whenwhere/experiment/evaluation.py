@@ -2,7 +2,7 @@
 
 import copy
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -144,7 +144,7 @@ def _ask(
 def _replay(
     recommender: Recommender, test: Events, moments: Log, k: int, *filters: Any
 ) -> tuple[Array, Array, float]:
-    test = test.take(test.log.order())
+    test = replace(test.take(test.log.order()), user_attributes=None, item_attributes=None)
     lists, activity, seconds = (
         np.full((moments.size, k), -1, np.int32),
         np.zeros(moments.size, np.int64),

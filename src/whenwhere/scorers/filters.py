@@ -141,7 +141,9 @@ class Spectral(Scorer):
             self.vectors, threads=False
         )
         filters = filters._replace(blocked=filters.blocked[:n_items] | (scale == 0))
-        items, scores = best_products(queries, self.vectors, requests.past, filters, k, smooth)
+        items, scores = best_products(
+            queries, self.vectors, self.vectors.T, requests.past, filters, k, smooth
+        )
         items[np.bincount(owner, rows.data, requests.size) == 0] = -1
         return with_repeats_marked(
             Ranked.because(Reason.SIMILAR_USERS, items, scores), requests.past, filters

@@ -43,6 +43,7 @@ def learn_mapping(summaries: Array, vectors: Array) -> Array:
 @kernel
 def mapped(rows: Array, mapping: Array) -> Array:
     """`rows @ mapping`, rounded alike for any number of rows."""
+    assert rows.shape[1] == len(mapping)
     result = np.zeros((len(rows), mapping.shape[1]), np.float32)
     for row in range(len(rows)):
         total = result[row]

@@ -11,14 +11,21 @@ _SPARE = 8
 
 
 def best_products(
-    queries: Array, items: Array, past: Spans, filters: Filters, k: int, base: Array | None = None
+    queries: Array,
+    items: Array,
+    columns: Array,
+    past: Spans,
+    filters: Filters,
+    k: int,
+    base: Array | None = None,
 ) -> tuple[Array, Array]:
     """The best k (items, scores) of `base + queries @ items.T` for each query.
 
+    `columns` is `items.T`. As a copy in that order, it makes small batches about a third faster.
     BLAS rounds differently for different batch sizes, which would swap near ties. So it only
     shortlists, and the shortlist is scored again in a fixed order.
     """
-    rough = queries @ items.T
+    rough = queries @ columns
     if base is not None:
         rough += base
     shortlist, _ = filters.best(rough, past, k + _SPARE)

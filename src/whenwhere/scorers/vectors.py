@@ -52,6 +52,7 @@ class Vectors(Scorer):
             self.item_events > 0, np.maximum(self.item_events, 1) ** -0.5, 0
         ).astype(np.float32)
         self._items, self._unscored = self.items, self.item_events == 0
+        self._columns = self.items.T.copy()
         self._fans: dict[int, Array] = {}  # of each new item: summed user directions, then a count
         if (
             self.item_mapping.size
@@ -109,6 +110,9 @@ class Vectors(Scorer):
             sums[:, -1:] / (sums[:, -1:] + 1)
         )
         self._unscored[items] = False
+        if self._columns.shape[1] < len(self._items):
+            self._columns = self._items.T.copy()
+        self._columns[:, items] = self._items[items].T
 
     def forget(self, user: int) -> None:
         if user < len(self.users):
@@ -140,7 +144,9 @@ class Vectors(Scorer):
         filters = filters._replace(
             blocked=filters.blocked[: len(items)] | self._unscored[: len(items)]
         )
-        best, scores = best_products(queries, items, requests.past, filters, k)
+        best, scores = best_products(
+            queries, items, self._columns[:, : len(items)], requests.past, filters, k
+        )
         best[~queries.any(axis=1)] = -1
         return with_repeats_marked(
             Ranked.because(Reason.SIMILAR_USERS, best, scores), requests.past, filters

@@ -24,12 +24,12 @@ from whenwhere.scorers.vectors import Vectors
 from whenwhere.targets import ZEROS, count_target
 
 _DEFAULT = {
-    "dim": 64,
-    "lr": 0.01,
-    "weight_lr": 0.01,
+    "dim": 32,
+    "lr": 0.004,
+    "weight_lr": 0.006,
     "decay": 0.5,
     "averaging": 0.5,
-    "epochs": 25,
+    "epochs": 20,
     "check_every": 2,
     "patience": 2,
 }
@@ -133,13 +133,13 @@ class ImgcGnn(Trainable):
             ).to(device)
         with torch.no_grad():
             network.eval()(0)  # so that every node has a neighbourhood to remember
-        sampler = Sampler(data.log, history.by_user, graphs, rng)
+        sampler = Sampler(data, history.by_user, graphs, rng)
         item_users = np.diff(data.log.counts(*data.catalogue.shape).tocsc().indptr).astype(
             np.float32
         )
-        totals = torch.from_numpy(c.squash(np.column_stack([history.popularity, item_users]))).to(
-            device
-        )
+        totals = torch.from_numpy(
+            c.squash_totals(np.column_stack([history.popularity, item_users]))
+        ).to(device)
         largest = float(graphs.interactions.uses.max())
         targets = count_target(graphs.interactions.uses, largest)[graphs.interaction_of]
 
@@ -169,14 +169,13 @@ class ImgcGnn(Trainable):
         # Some cold users keep their counts: they stand for new users, who have events but no
         # vector.
         blank = cold_users & (rng.random(len(cold_users)) < 0.6)
-        batch.counts[blank, :, : c.OTHERS_CELL] = batch.activity[blank] = batch.counts[
-            cold_items[batch.items]
-        ] = 0
+        batch.counts[blank, :, : c.OTHERS_CELL] = batch.activity[blank] = 0
+        batch.counts[cold_items[batch.items], : c.NEAR] = 0
         columns: Any = slice(None) if self.loss == "softmax" else [0, *range(-ZEROS, 0)]
         arrays = (
             batch.user,
             batch.context,
-            c.squash(batch.activity),
+            c.squash_totals(batch.activity),
             batch.items[:, columns],
             c.squash(batch.counts[:, columns]),
             batch.correction[:, columns],

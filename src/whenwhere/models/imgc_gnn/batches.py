@@ -7,6 +7,7 @@ import numpy as np
 from whenwhere.arrays import Array
 from whenwhere.data.log import NO_TIME, Log
 from whenwhere.data.timelines import Spans
+from whenwhere.model import Dataset
 from whenwhere.models.imgc_gnn.graphs import Graphs
 from whenwhere.parallel import in_blocks, inlined, lean_kernel
 from whenwhere.scorers.blend.evidence import first_from
@@ -32,10 +33,14 @@ class Batch(NamedTuple):
 
 
 class Sampler:
-    """`log` must be sorted by user and then time, with `by_user` its spans."""
+    """The log must be sorted by user and then time, with `by_user` its spans."""
 
-    def __init__(self, log: Log, by_user: Spans, graphs: Graphs, rng: np.random.Generator) -> None:
-        self.log, self.by_user, self.graphs, self.rng = log, by_user, graphs, rng
+    def __init__(
+        self, data: Dataset, by_user: Spans, graphs: Graphs, rng: np.random.Generator
+    ) -> None:
+        log = self.log = data.log
+        self.by_user, self.graphs, self.rng = by_user, graphs, rng
+        self.counts = c.counts_of(graphs.others, graphs.grid, data.catalogue.item_place)
         odds = np.sqrt(np.bincount(log.item, minlength=len(graphs.sides[2].tokens)))
         self.chance = odds / odds.sum()
         self.cell_of_context = graphs.grid.find_cell(graphs.grid.contexts)
@@ -64,10 +69,7 @@ class Sampler:
             np.zeros((size, width, c.N_COUNTS), np.float32),
             correction,
         )
-        if graphs.others:
-            counts = c.Counts(
-                graphs.others[0], graphs.others[1], graphs.grid.degrees, graphs.grid.period_of_hour
-            )
+        if (counts := self.counts) is not None:
             spans, luck = np.column_stack([first, last, last, rows]), rng.random(size)
             tables = (graphs.grid.contexts, self.cell_of_context)
             in_blocks(
@@ -125,4 +127,4 @@ def _fill(
 @inlined
 def _hardness(sums: Array) -> float:
     own = sums[c.ROWS] / 4 + sums[c.LATELY] + 10 * sums[c.CELL] + sums[c.ALIKE]
-    return float(np.sqrt(own + sums[c.OTHERS_CELL] + sums[c.OTHERS_CONTEXT] / 10))
+    return float(np.sqrt(own + sums[c.NEAR] + sums[c.OTHERS_CELL] + sums[c.OTHERS_CONTEXT] / 10))

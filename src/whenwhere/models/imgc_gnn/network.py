@@ -13,7 +13,7 @@ from whenwhere.arrays import Array
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.models.imgc_gnn.graphs import Side
 from whenwhere.nn.operators import SparseProduct, as_array, gathered_dots
-from whenwhere.scorers.contextual.counts import N_COUNTS
+from whenwhere.scorers.contextual.counts import CELL, N_COUNTS, NEAR
 from whenwhere.scorers.contextual.head import Head
 from whenwhere.scorers.contextual.tower import Tower, attend
 
@@ -141,10 +141,10 @@ class Prediction(nn.Module):
             nn.Linear(max(hidden // 2, 1), 1, bias=False),
         )
         with torch.no_grad():
-            # Begin as a counting rule in which every count helps.
+            # Begin as a counting rule in which every count helps, and those of the cell most.
             self.first.weight[-1] = 0
-            self.first.weight[-1, 3 * dim :] = 0.5 * shortcuts
-            self.first.weight[:-1, 3 * dim :] *= 3
+            self.first.weight[-1, 3 * dim :] = 0.05 * shortcuts
+            self.first.weight[-1, [3 * dim + CELL, 3 * dim + NEAR]] = 0.6 * shortcuts
 
     def weights(self) -> list[Tensor]:
         """The first layer's (inputs, hidden + 1) weights for user, context, item, counts and

@@ -57,6 +57,14 @@ def _buckets(keys: Array) -> Array:
     return np.asarray(bucket.py_func(keys.astype(np.int64)))  # type: ignore[attr-defined]
 
 
+def shelves(place: Array) -> tuple[Array, Array]:
+    """Where each bucket of cells starts, and the items with a listed position, by bucket."""
+    cells = cell_of(*place.T)
+    placed = np.flatnonzero(cells >= 0)
+    buckets = _buckets(cells[placed])
+    return offsets(np.bincount(buckets, minlength=BUCKETS)), placed[grouped(buckets)]
+
+
 def _with_hours(log: Log) -> Log:
     return log._replace(weight=log.hour_of_week().astype(np.float32))
 
@@ -89,13 +97,7 @@ class CrowdIndex:
 
     def describe(self) -> None:
         """Follow the items' positions and attributes."""
-        cells = cell_of(*self.history.catalogue.item_place.T)
-        placed = np.flatnonzero(cells >= 0)
-        buckets = _buckets(cells[placed])
-        self._shelf, self._shelved = (
-            offsets(np.bincount(buckets, minlength=BUCKETS)),
-            placed[grouped(buckets)],
-        )
+        self._shelves = shelves(self.history.catalogue.item_place)
         self._pools.clear()
 
     def observe(self, log: Log) -> None:
@@ -120,8 +122,7 @@ class CrowdIndex:
         )
         return Crowd(
             *lists,
-            self._shelf,
-            self._shelved,
+            *self._shelves,
             catalogue.item_tokens,
             catalogue.item_place,
             self.vectors,

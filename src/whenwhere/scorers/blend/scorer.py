@@ -16,6 +16,10 @@ from whenwhere.scorers.blend.features import Examined, examine
 from whenwhere.scorers.blend.ranker import Ranker
 from whenwhere.topk import best_of
 
+# A log has too few first events to teach a ranker about people with no history.
+_FOR_STRANGERS = {"users": 0.6, "events": 0.2, "events_month": 0.2, "item_near_hour": 0.8}
+_FOR_STRANGERS |= {"closeness": 0.8, "crowd_here": 0.2, "crowd_near": 0.3, "crowd_context": 0.4}
+
 
 def kind_of(repeats: bool, place: bool) -> str:
     return ("any" if repeats else "new") + "+where" * place
@@ -34,7 +38,8 @@ class Blend(Scorer):
         require(history.catalogue.item_tokens.min(initial=0) >= -1)
         for signal in self.signals:
             signal.attach(history)
-        for ranker in self.rankers.values():
+        self._for_strangers = Ranker.linear(_FOR_STRANGERS)
+        for ranker in (*self.rankers.values(), self._for_strangers):
             ranker.bind(feature_names(len(self.signals)))
         self._index = CrowdIndex(history, self.vectors, self.step)
 
@@ -61,11 +66,12 @@ class Blend(Scorer):
         found = examine(self._index, self.signals, requests, filters, np.full(requests.size, NEVER))
         anywhere = self.rankers[kind_of(filters.repeats, False)]
         here = self.rankers.get(kind_of(filters.repeats, True), anywhere)
-        placed = ~np.isnan(requests.moments.lat)
-        scores = (here if placed.all() else anywhere).score(found.features, found.bounds)
-        if placed.any() and not placed.all():
-            rows = np.repeat(placed, np.diff(found.bounds))
-            scores[rows] = here.score(found.features, found.bounds)[rows]
+        placed, known = ~np.isnan(requests.moments.lat), requests.past.stop > requests.past.start
+        choice, scores = known * (1 + placed), np.empty(len(found.items), np.float32)
+        for chosen in {*choice.tolist()}:
+            ranker = (self._for_strangers, anywhere, here)[chosen]
+            theirs = np.repeat(choice == chosen, np.diff(found.bounds))
+            np.copyto(scores, ranker.score(found.features, found.bounds), where=theirs)
         rows, best = best_rows(found, scores, k)
         reasons = explain(found.features, rows.ravel()).reshape(rows.shape)
         return Ranked(np.append(found.items, np.int32(-1))[rows], best, reasons)

@@ -6,20 +6,26 @@ from typing import NamedTuple
 import numpy as np
 
 from whenwhere.arrays import Array
-from whenwhere.data.contexts import CELL_ROW
+from whenwhere.data.contexts import CELL_DEGREES, CELL_ROW
+from whenwhere.data.geo import KM_PER_DEGREE
 from whenwhere.data.log import HOUR, Log
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.parallel import inner, lean_kernel
-from whenwhere.scorers.blend.evidence import OWN_EVENTS, fade, hour_of
+from whenwhere.scorers.blend.crowd import bucket, shelves
+from whenwhere.scorers.blend.evidence import OWN_EVENTS, fade, hour_of, km_squared
+from whenwhere.scorers.contextual.grid import Grid
 from whenwhere.scorers.tally import FIRST, Tally, entry, reset
 
 # Of an item: the user's own events, in all, as rows, lately by order and by time, in this period,
 # in this cell, in the whole context and in ones like it; then other users in this cell and this
 # context.
-OWN, ROWS, LATEST, LATELY, PERIOD, CELL, CONTEXT, ALIKE, OTHERS_CELL, OTHERS_CONTEXT = range(10)
-N_COUNTS = 10
+# The last is not a count: how near to the cell's centre the item's listed position is.
+N_COUNTS = 11
+OWN, ROWS, LATEST, LATELY, PERIOD, CELL, CONTEXT, ALIKE = range(8)
+OTHERS_CELL, OTHERS_CONTEXT, NEAR = range(8, N_COUNTS)
 _WAS_IN_CELL, _WAS_IN_CONTEXT = N_COUNTS, N_COUNTS + 1
 MOST_OTHERS = 200
+_MOST_NEAR = 100  # per cell
 
 
 class Counts(NamedTuple):
@@ -27,10 +33,20 @@ class Counts(NamedTuple):
     in_context: Sparse
     degrees: float
     period_of_hour: Array
+    place: Array
+    shelf: Array
+    shelved: Array
+
+
+def counts_of(others: list[Sparse], grid: Grid, place: Array) -> Counts | None:
+    """None if counts are off."""
+    if not others:
+        return None
+    return Counts(others[0], others[1], grid.degrees, grid.period_of_hour, place, *shelves(place))
 
 
 def new_tally() -> Tally:
-    return Tally.of(OWN_EVENTS + 2 * MOST_OTHERS + FIRST, N_COUNTS + 2)
+    return Tally.of(OWN_EVENTS + 2 * MOST_OTHERS + 9 * _MOST_NEAR + FIRST, N_COUNTS + 2)
 
 
 @lean_kernel
@@ -74,6 +90,22 @@ def count(
         sums[ALIKE] += recent * 0.5 ** (asked - alike) if alike else 0
     _add_others(counts.in_cell, cell, tally, OTHERS_CELL, _WAS_IN_CELL)
     _add_others(counts.in_context, context, tally, OTHERS_CONTEXT, _WAS_IN_CONTEXT)
+    if parts[0] >= 0:
+        _add_near(counts, parts[0], tally)
+
+
+@inner
+def _add_near(counts: Counts, cell: int, tally: Tally) -> None:
+    lat = (cell // CELL_ROW + 0.5) * counts.degrees - 90
+    lon = (cell % CELL_ROW + 0.5) * counts.degrees - 180
+    centre, east = _cell_of(lat, lon, CELL_DEGREES), KM_PER_DEGREE * math.cos(math.radians(lat))
+    for step in range(9):
+        key = bucket(centre + (step // 3 - 1) * CELL_ROW + step % 3 - 1)
+        start = counts.shelf[key]
+        for item in counts.shelved[start : min(counts.shelf[key + 1], start + _MOST_NEAR)]:
+            away = km_squared(lat, lon, counts.place[item, 0], counts.place[item, 1], east)
+            if away < 0.4:
+                tally.sums[entry(tally, item), NEAR] = fade((away / 0.15) ** 2)
 
 
 @inner
@@ -94,4 +126,9 @@ def _add_others(users: Sparse, row: int, tally: Tally, column: int, own: int) ->
 
 
 def squash(counts: Array) -> Array:
-    return np.asarray(np.log1p(4 * counts, dtype=np.float32) / 2)
+    """The head's input for counts. It is large, so that their weights outpace the embeddings'."""
+    return 2 * np.log1p(10 * counts, dtype=np.float32)
+
+
+def squash_totals(totals: Array) -> Array:
+    return np.log1p(totals, dtype=np.float32) / 2

@@ -47,7 +47,7 @@ class Contextual(Scorer):
         self._items = np.empty((0, self.contexts.shape[1]), np.float32)
         self._parts = np.empty((len(self.head.bias), 0), np.float32)
         self._ready = 0
-        self._refresh(np.empty(0, np.int64))
+        self.describe("item", np.empty(0, np.int64))
 
     def finish(self) -> None:
         self.warm.finish()
@@ -58,6 +58,7 @@ class Contextual(Scorer):
 
     def describe(self, role: str, codes: Array) -> None:
         if role == "item":
+            self._counts = c.counts_of(self.others, self.grid, self.history.catalogue.item_place)
             self._refresh(codes)
 
     def forget(self, user: int) -> None:
@@ -85,7 +86,7 @@ class Contextual(Scorer):
             described = self.towers["item"].embed(self.history.catalogue.item_tokens[items[new]])
             vectors[new] += (described - vectors[new]) * (3 / (3 + events))
         users = np.where(new, 0, self.item_users.take(items, mode="clip"))
-        totals = c.squash(np.column_stack([self.history.popularity[items], users]))
+        totals = c.squash_totals(np.column_stack([self.history.popularity[items], users]))
         self._items[items], self._ready = vectors, n_items
         self._parts[:, items] = mapped(
             np.hstack([vectors, totals]), np.vstack([self.head.item, self.head.totals[1:]])
@@ -110,7 +111,7 @@ class Contextual(Scorer):
         parts = self.grid.parts(requests.moments)
         contexts, cells = self.grid.find(parts), self.grid.find_cell(parts)
         users, in_context = self._vectors(requests, parts, contexts)
-        activity = c.squash(past.stop - past.start)[:, None]
+        activity = c.squash_totals(past.stop - past.start)[:, None]
         inputs = np.hstack([users, in_context, activity])
         asking = mapped(inputs, np.vstack([head.user, head.context, head.totals[:1]])) + head.bias
         scores = np.empty((requests.size, n_items), np.float32)
@@ -124,10 +125,7 @@ class Contextual(Scorer):
         tally = c.new_tally()
         for row in range(requests.size):
             scores[row] = head.upper(self._parts, asking[row], n_items)
-            if self.others:
-                counts = c.Counts(
-                    self.others[0], self.others[1], self.grid.degrees, self.grid.period_of_hour
-                )
+            if (counts := self._counts) is not None:
                 span = np.array([past.start[row], past.stop[row], past.stop[row], -1])
                 c.count(counts, past.events, span, parts[row], cells[row], contexts[row], tally)
                 items, sums = (
@@ -168,7 +166,7 @@ def _reasons(sums: Array, parts: Array, usual: int) -> Array:
         Reason.OFTEN: sums[:, c.OWN] > 3,
         Reason.USED: sums[:, c.OWN] > 0,
         Reason.POPULAR_HERE: sums[:, c.OTHERS_CELL] > 1,
-        Reason.NEARBY: sums[:, c.OTHERS_CELL] > 0,
+        Reason.NEARBY: sums[:, c.OTHERS_CELL] + sums[:, c.NEAR] > 0,
         Reason.POPULAR_IN_CONTEXT: sums[:, c.OTHERS_CONTEXT] > 1,
     }
     return np.select([*statements.values()], [*statements], usual)
