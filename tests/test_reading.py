@@ -71,6 +71,7 @@ SAME = {
         "user_id:token,item_id:token,timestamp:float,lat:float,lon:float,count:float\n" + BODY
     ).replace(",", "\t"),
     "joined files": CLEAN.replace("NA,", HEADER + "\nNA,"),
+    "a no-break space": CLEAN.replace("é ", "é\xa0"),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "a typographic minus": CLEAN.replace(",-", ",\u2212"),
     "words for missing": CLEAN.replace(",,,", ",n/a,NaN,"),
@@ -85,6 +86,15 @@ def test_text_variants(write, variant):
     events = ww.read(write(SAME[variant], "log [copy].CSV"))
     assert_frame_equal(events.to_polars(), WANTED)
     assert events.summary()["skipped"] == 0
+
+
+@pytest.mark.parametrize("kind", [pl.String, pl.Int64, pl.Float64, pl.Categorical])
+def test_long_columns_of_ids_read_as_short_ones_do(kind):
+    ids = pl.Series([30, None, 4, 30] * 1000).cast(pl.String).cast(kind)
+    for size in (4, 4000):
+        events = ww.read(pl.DataFrame({"user": ids[:size], "item": ids[:size]}))
+        assert events.names.users.keys == ["30", "4"]
+        assert events.log.user.tolist() == [0, 1, 0] * (size // 4)
 
 
 def test_other_sources(write, tmp_path):
@@ -135,6 +145,19 @@ def test_files_without_a_header(write):
     assert recommender.update(write("3::10::5::978302111\n", "more.dat")) == 1
     assert recommender.update([{"item": "10", "user": "4"}]) == 1
     assert recommender.users.to_list() == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "1::Fair Game now::x\n2::Big Movie night::y\n3::A b c::z\n",
+        "1,Game\n2,App\n3,Book\n",
+        "a,Tool,x\nb,Toy,x\n3,Toy,y\nd,Game,x\n",
+    ],
+)
+def test_a_usual_name_among_the_data_is_not_a_header(write, table):
+    events = ww.read({"user": ["u"], "item": ["3"]}, items=write(table, "items.dat"))
+    assert len(events.item_attributes.ids) == table.count("\n")
 
 
 def test_lightgcn_lists(write):
@@ -204,6 +227,7 @@ REFUSED = {
     "user,item\n1.23457E+18,b\n": "a spreadsheet has rounded",
     '{"user": 1, "item": 2}\n{"user": \n': "row 2 is not valid JSON",
     '{"user": 1, "item": ' + "[" * 100_000: "nested too deeply",
+    '# a comment\n{"user": 1, "item": 2}\n': "row 1 is not valid JSON",
     "user,item\na," + "x" * 2**21: "line longer than the limit",
     "user,item" + ",c" * 5000 + "\n": "columns; the limit is",
     gzip.compress(CLEAN.encode())[:-20]: "damaged or cut short",
@@ -242,6 +266,7 @@ def test_attributes_of_every_kind_become_tokens():
 IDS = st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), min_size=1, max_size=8).filter(
     lambda text: (
         text == pl.Series([text]).str.strip_chars().str.normalize("NFC")[0]
+        and "\xa0" not in text
         and not re.search(r"\d\.\d", text)
     )
 )

@@ -75,14 +75,33 @@ def _choose_separator(lines: list[str], is_header: HeaderTest) -> tuple[str, lis
     def merit(separator: str) -> tuple[bool, bool, bool, int]:
         rows = splits[separator]
         width, agreeing = _usual_width(rows)
-        # A title splits at its spaces into words that may look like a header.
-        headed = any(
-            is_header(_bare(row)) and (separator != " " or len(row) == width) for row in rows
+        # Any prose splits at spaces, into words that may even look like a header.
+        doubtful = separator == " " and any(
+            _usual_width(splits[mark])[0] > 1 for mark in _SEPARATORS[:-1]
         )
-        return headed, width > 1, separator != " ", agreeing
+        return (
+            bool(_headers(rows, is_header)) and not doubtful,
+            width > 1,
+            separator != " ",
+            agreeing,
+        )
 
     best = max(_SEPARATORS, key=merit)
     return best, splits[best]
+
+
+def _headers(rows: list[list[str]], is_header: HeaderTest) -> list[int]:
+    """The rows that may be the header. A row of data may hold a word such as Game too."""
+    width, found, full = _usual_width(rows)[0], [], 0
+    for index, row in enumerate(rows):
+        # Above a header there may be a row of group names, or pairs such as "Exported, today".
+        if full > (1 if width > 2 else 10):
+            break
+        cells = _bare(row)
+        if is_header(cells) and not _NUMBER.fullmatch(cells[0]):
+            found.append(index)
+        full += sum(map(bool, cells)) >= max(width, 1)
+    return found
 
 
 def _bare(row: Sequence[str]) -> list[str]:
@@ -92,16 +111,15 @@ def _bare(row: Sequence[str]) -> list[str]:
 def _find_header(rows: list[list[str]], is_header: HeaderTest) -> tuple[list[str] | None, int]:
     """The header, if there is one, and the index of the first row of data."""
     width = _usual_width(rows)[0]
-    headers = [index for index, row in enumerate(rows) if is_header(_bare(row))]
+    headers = _headers(rows, is_header)
     if headers:
         index = next((index for index in headers if len(rows[index]) >= width), headers[0])
         return rows[index], index + 1
     # Rows of one cell above wider ones are titles.
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     first = next((index for index, cells in enumerate(filled) if cells >= min(2, max(filled))), 0)
-    if rows and any(
-        plain(cell) in USUAL_NAMES["user"] | USUAL_NAMES["item"] for cell in rows[first]
-    ):
+    names = USUAL_NAMES["user"] | USUAL_NAMES["item"]
+    if _headers(rows[first : first + 1], lambda row: any(plain(cell) in names for cell in row)):
         return rows[first], first + 1
     below = [row for row in rows[first + 1 :] if len(row) == len(rows[first])]
     for index, cell in enumerate(rows[first] if below else []):

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +26,8 @@ Source = Any
 MAX_LINE = 2**20
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".inter", ".jsonl", ".ndjson", ".json", ".parquet"}
 _SUFFIXES |= {".xlsx", ".xls", ".ods"}
+# Also after a comment or a code fence, so that the message is about that line and not about commas.
+_JSON = re.compile(rb'\s*((#|//|```)[^\n]*\n\s*){0,5}(\[\s*)?\{\s*"')
 _SHEET_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -131,7 +134,7 @@ def _parse(name: str, content: bytes, encoding: str, is_header: HeaderTest) -> T
         text = b"".join(_text_chunks(name, content, encoding))
         if not text or text.isspace():
             return Table(name, pl.DataFrame())
-        if text[:MAX_LINE].lstrip().startswith((b'{"', b"{ ", b"[{", b"[\n")):
+        if _JSON.match(text):
             return Table(name, _read_json(name, text), written=True)
         return read_delimited(name, text, is_header)
     except UnicodeError as error:

@@ -53,9 +53,8 @@ class Column(NamedTuple):
 
     def refuse(self, bad: pl.Series | Array, problem: str) -> None:
         """Stop at the rows marked bad, if any, naming file, row, column and value."""
-        marks = bad.fill_null(False).to_numpy() if isinstance(bad, pl.Series) else bad
-        if marks.any():
-            rows = np.flatnonzero(marks)
+        if bad.any():
+            rows = np.flatnonzero(bad.fill_null(False) if isinstance(bad, pl.Series) else bad)
             value = self.values[int(rows[0])]
             shown = "an empty cell" if value is None else repr(str(value)[:80])
             raise WhenwhereError(

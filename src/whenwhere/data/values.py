@@ -10,17 +10,27 @@ from whenwhere.data.table import Column
 from whenwhere.data.vocabulary import WHOLE_FLOAT, Vocabulary, keys_of, recode
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
+_FEW = 2000
 _ROUNDED_ID = r"^\d\.\d+[eE]\+\d\d$"
 _EXACT_BELOW = {pl.Float32: 2**24, pl.Float64: 2**53}
 
 
 def tidy(text: pl.Series) -> pl.Series:
-    """Written text without stray spaces, its accents composed."""
-    return text.str.strip_chars().str.strip_chars("\0").str.normalize("NFC")
+    """Written text without stray or no-break spaces, its accents composed."""
+    spaced = text.str.replace_all("\xa0", " ", literal=True)
+    return spaced.str.strip_chars().str.strip_chars("\0").str.normalize("NFC")
 
 
 def factorise(values: pl.Series) -> tuple[Array, pl.Series]:
     """The distinct values, and each row's index among them (-1 for null)."""
+    if len(values) < _FEW:  # as in most updates, where Polars' cost per call would dominate
+        listed = values.to_list()
+        codes_of = {
+            value: n for n, value in enumerate(dict.fromkeys(v for v in listed if v is not None))
+        }
+        return np.array([codes_of.get(v, -1) for v in listed], np.int32), pl.Series(
+            list(codes_of), dtype=values.dtype
+        )
     if values.dtype == pl.String:
         # A private dictionary: the shared one would keep every id until the process ends.
         coded = values.cast(pl.Categorical(pl.Categories.random()))
@@ -102,11 +112,14 @@ def is_missing(values: pl.Series) -> pl.Series:
 
 def read_numbers(column: Column) -> Array:
     """Float64, NaN where missing. Anything else that is not a finite number is an error."""
-    numbers = as_numbers(column.values)
-    if numbers.null_count() > column.values.null_count():
-        column.refuse(numbers.is_null() & ~is_missing(column.values), "is not a number.")
-    column.refuse(numbers.is_infinite(), "is not a finite number.")
-    return numbers.to_numpy()
+    values = column.values
+    if not values.dtype.is_float():
+        values = as_numbers(values)
+        if values.null_count() > column.values.null_count():
+            column.refuse(values.is_null() & ~is_missing(column.values), "is not a number.")
+    numbers = values.to_numpy().astype(np.float64, copy=False)
+    column.refuse(np.isinf(numbers), "is not a finite number.")
+    return numbers
 
 
 def read_counts(column: Column) -> Array:

@@ -68,7 +68,7 @@ class Vocabulary:
         key = key_of(value)
         code = self._codes.get(key)
         if code is None:
-            cleaned = unicodedata.normalize("NFC", key.strip())
+            cleaned = unicodedata.normalize("NFC", key.replace("\xa0", " ").strip())
             code = self._codes.get(
                 cleaned, self._codes.get(re.sub(WHOLE_FLOAT, r"\1", cleaned), -1)
             )
