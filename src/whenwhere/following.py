@@ -1,5 +1,7 @@
 """Keeping a model level with the journal beside it, so that each entry counts exactly once."""
 
+from bisect import bisect
+from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -21,19 +23,21 @@ def catch_up(recommender: "Recommender", journal: Journal) -> tuple[int, int]:
     with recommender.lock:
         events_at, items_at = fitted.journals.get(journal.name, (0, 0))
         while batch := journal.after(items_at):
-            due = [
-                entry
-                for position, entry in batch
-                if position > events_at or entry.kind in ("item", "retire")
-            ]
-            for kind, run in groupby(due, lambda entry: entry.kind):
-                forgotten += _apply(recommender, journal, kind, list(run))
-            applied, items_at = applied + len(due), batch[-1][0]
-            fitted.journals[journal.name] = [max(events_at, items_at), items_at]
+            for kind, run in groupby(batch, lambda numbered: numbered[1].kind):
+                positions, entries = zip(*run, strict=True)
+                due = entries[0 if kind in ("item", "retire") else bisect(positions, events_at) :]
+                if due:
+                    forgotten += _apply(recommender, journal, kind, due)
+                # Noted after each run, so that a failure in the next cannot make this one count
+                # twice.
+                applied, items_at = applied + len(due), positions[-1]
+                fitted.journals[journal.name] = [max(events_at, items_at), items_at]
     return applied, forgotten
 
 
-def _apply(recommender: "Recommender", journal: Journal, kind: str, entries: list[Entry]) -> int:
+def _apply(
+    recommender: "Recommender", journal: Journal, kind: str, entries: Sequence[Entry]
+) -> int:
     coding = recommender.fitted.coding
     if kind == "event":
         recommender.update(as_events(entries, coding.layout))

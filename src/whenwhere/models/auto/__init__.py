@@ -129,13 +129,7 @@ def _usual_signals(log: Log) -> list[Model]:
     """Without an order to replay, recent events say little, and models of the whole graph say
     more.
     """
-    models = [
-        configure("ease"),
-        configure(
-            "lightgcn",
-            {"dim": 64, "negatives": 1024, "epochs": 40, "check_every": 40, "patience": 0},
-        ),
-    ]
-    if log.has_time:
-        models += [configure("ease", {"window": window}) for window in (6, 20, 70)]
-    return models
+    brief = {"dim": 64, "negatives": 1024, "epochs": 40, "check_every": 40, "patience": 0}
+    ease = configure("ease", {"exact_up_to": 6000})  # there may be four, each with its own matrix
+    windows = (6, 20, 70) if log.has_time else ()
+    return [ease, configure("lightgcn", brief), *(ease.changed(window=size) for size in windows)]

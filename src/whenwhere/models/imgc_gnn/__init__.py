@@ -133,7 +133,7 @@ class ImgcGnn(Trainable):
             ).to(device)
         with torch.no_grad():
             network.eval()(0)  # so that every node has a neighbourhood to remember
-        sampler = Sampler(data, history.by_user, graphs, rng)
+        sampler = Sampler(history, graphs, rng)
         item_users = np.diff(data.log.counts(*data.catalogue.shape).tocsc().indptr).astype(
             np.float32
         )
@@ -217,7 +217,7 @@ def _scorer(
         graphs.grid,
         head,
         item_users,
-        graphs.others,
+        graphs.in_context,
         largest,
         graphs.implicit_share,
     )

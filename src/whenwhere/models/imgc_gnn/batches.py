@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from whenwhere.arrays import Array
+from whenwhere.data.history import History
 from whenwhere.data.log import NO_TIME, Log
-from whenwhere.data.timelines import Spans
-from whenwhere.model import Dataset
 from whenwhere.models.imgc_gnn.graphs import Graphs
 from whenwhere.parallel import in_blocks, inlined, lean_kernel
+from whenwhere.scorers.blend.crowd import NEVER
 from whenwhere.scorers.blend.evidence import first_from
 from whenwhere.scorers.contextual import counts as c
 from whenwhere.scorers.tally import FIRST, Tally, find
@@ -33,26 +33,24 @@ class Batch(NamedTuple):
 
 
 class Sampler:
-    """The log must be sorted by user and then time, with `by_user` its spans."""
+    """Rows are those of `history.everything()`, of a history that has had no updates."""
 
-    def __init__(
-        self, data: Dataset, by_user: Spans, graphs: Graphs, rng: np.random.Generator
-    ) -> None:
-        log = self.log = data.log
-        self.by_user, self.graphs, self.rng = by_user, graphs, rng
-        self.counts = c.counts_of(graphs.others, graphs.grid, data.catalogue.item_place)
+    def __init__(self, history: History, graphs: Graphs, rng: np.random.Generator) -> None:
+        self.by_user, self.graphs, self.rng = history.by_user, graphs, rng
+        log = self.log = self.by_user.events
+        others = graphs.in_context
+        self.counts = None if others is None else c.CountIndex(history, graphs.grid, others).counts
         odds = np.sqrt(np.bincount(log.item, minlength=len(graphs.sides[2].tokens)))
         self.chance = odds / odds.sum()
-        self.cell_of_context = graphs.grid.find_cell(graphs.grid.contexts)
 
     def batch(self, rows: Array) -> Batch:
         log, graphs, rng, size = self.log, self.graphs, self.rng, len(rows)
         user, context = log.user[rows], graphs.context_of[rows, rng.choice(4, size, p=_FORMS)]
         first, last = self.by_user.start[user], self.by_user.stop[user]
         drawn = rng.choice(
-            len(self.chance), (size, _RANDOM + _COUNTED * (not graphs.others)), p=self.chance
+            len(self.chance), (size, _RANDOM + _COUNTED * (self.counts is None)), p=self.chance
         )
-        width, start = 1 + _COUNTED + _RANDOM, 1 + _COUNTED * bool(graphs.others)
+        width, start = 1 + _COUNTED + _RANDOM, 1 + _COUNTED * (self.counts is not None)
         items, correction = (
             np.zeros((size, width), np.int64),
             np.full((size, width), -np.inf, np.float32),
@@ -70,11 +68,19 @@ class Sampler:
             correction,
         )
         if (counts := self.counts) is not None:
-            spans, luck = np.column_stack([first, last, last, rows]), rng.random(size)
-            tables = (graphs.grid.contexts, self.cell_of_context)
+            before = np.where(log.time[rows] == NO_TIME, NEVER, log.time[rows])
+            spans, luck = np.column_stack([first, last, last, rows, user, before]), rng.random(size)
             in_blocks(
                 lambda start, stop: _fill(
-                    counts, log, spans, *tables, luck, c.new_tally(), batch, start, stop
+                    counts,
+                    log,
+                    spans,
+                    graphs.grid.contexts,
+                    luck,
+                    c.new_tally(),
+                    batch,
+                    start,
+                    stop,
                 ),
                 size,
                 1024,
@@ -88,7 +94,6 @@ def _fill(
     log: Log,
     spans: Array,
     contexts: Array,
-    cells: Array,
     luck: Array,
     tally: Tally,
     batch: Batch,
@@ -101,7 +106,7 @@ def _fill(
         if log.time[span[3]] != NO_TIME:
             span[2] = first_from(log.time, span[0], span[1], log.time[span[3]])
         batch.activity[n] = span[2] - span[0]
-        c.count(counts, log, span, contexts[context], cells[context], context, tally)
+        c.count(counts, log, span, contexts[context], context, tally)
         total = 0.0
         for row in range(FIRST, tally.size[0]):
             total += _hardness(tally.sums[row]) * (tally.keys[row] != items[0])

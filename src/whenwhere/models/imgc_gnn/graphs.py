@@ -40,7 +40,7 @@ class Graphs(NamedTuple):
     interaction_of: Array
     sides: list[Side]
     pooling: list[Sparse]
-    others: list[Sparse]
+    in_context: Sparse | None
     implicit_share: float
 
 
@@ -73,7 +73,7 @@ def build_graphs(settings: "ImgcGnn", data: Dataset, rng: np.random.Generator) -
         pooling = pooling_matrices(
             nodes, structure.walk(graph, weights, settings.walk_length, rng), sizes, _POOLED
         )
-    others = _users_per_item(nodes, grid, sizes[2]) if settings.counts else []
+    others = _users_in_context(nodes, sizes) if settings.counts else None
     return Graphs(
         grid,
         context_of,
@@ -112,21 +112,11 @@ def _side(
     return Side(tokens, activity, neighbours, alike, index), share
 
 
-def _users_per_item(nodes: Interactions, grid: Grid, n_items: int) -> list[Sparse]:
-    user, context, item = nodes.members.T
-    cell = grid.find_cell(grid.contexts)[context]
-    once = distinct_rows(np.column_stack([user, cell, item]))[0]
-    once = once[cell[once] >= 0]
-    tables = (
-        sparse.csr_array((np.ones(len(rows), np.float32), (rows, items)), shape=(size, n_items))
-        for rows, items, size in (
-            (cell[once], item[once], len(grid.cells)),
-            (context, item, len(grid.contexts)),
-        )
+def _users_in_context(nodes: Interactions, sizes: list[int]) -> Sparse:
+    _, context, item = nodes.members.T
+    users = Sparse.of(
+        sparse.csr_array((np.ones(len(item)), (context, item)), shape=(sizes[1], sizes[2]))
     )
-    return [
-        Neighbours.best_in(
-            Sparse.of(table), min(MOST_OTHERS, max(np.diff(table.indptr).max(), 1))
-        ).matrix(n_items)
-        for table in tables
-    ]
+    return Neighbours.best_in(users, min(MOST_OTHERS, int(np.diff(users.indptr).max()))).matrix(
+        sizes[2]
+    )

@@ -140,6 +140,11 @@ class Prediction(nn.Module):
             nn.Linear(hidden, max(hidden // 2, 1)),
             nn.Linear(max(hidden // 2, 1), 1, bias=False),
         )
+        # For someone with no events, the item's totals get further weights, from popularity's
+        # order.
+        self.for_strangers = nn.Parameter(
+            torch.tensor([1.5, 1.0]) * (shortcuts and counts), shortcuts and counts
+        )
         with torch.no_grad():
             # Begin as a counting rule in which every count helps, and those of the cell most.
             self.first.weight[-1] = 0
@@ -179,6 +184,11 @@ class Prediction(nn.Module):
         )
         scores: Tensor = self.last(upper.relu_())[..., 0] + first @ straight
         if self.shortcuts:
+            scores = (
+                scores
+                + (asking[:, -1:] == 0)
+                * take((item_totals @ self.for_strangers)[:, None], chosen)[..., 0]
+            )
             dim = items.shape[1]
             scores = scores + gathered_dots(asking[:, :dim] + asking[:, dim:-1], items, chosen)
         return scores
@@ -198,6 +208,7 @@ class Prediction(nn.Module):
             with_bias(self.second),
             last,
             float(self.shortcuts),
+            as_array(self.for_strangers),
         )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whenwhere.arrays import Array, grouped, offsets
-from whenwhere.data.contexts import cell_of
+from whenwhere.data.contexts import CELL_DEGREES, cell_of
 from whenwhere.data.history import History
 from whenwhere.data.log import DAY, NO_TIME, Log
 from whenwhere.data.timelines import Spans, Timelines
@@ -69,9 +69,10 @@ def _with_hours(log: Log) -> Log:
     return log._replace(weight=log.hour_of_week().astype(np.float32))
 
 
-def _by_cell(log: Log) -> tuple[Array, Log]:
+def by_cell(log: Log, degrees: float = CELL_DEGREES) -> tuple[Array, Log]:
+    """The events that have a position, and the bucket of each."""
     placed = log.take(~np.isnan(log.lat))
-    return _buckets(cell_of(placed.lat, placed.lon)), placed
+    return _buckets(cell_of(placed.lat, placed.lon, degrees)), placed
 
 
 def _by_context(log: Log) -> tuple[Array, Log]:
@@ -87,7 +88,7 @@ class CrowdIndex:
         log = history.everything()
         log = _with_hours(log.take(log.order()))
         self._by_item = Timelines(log.item, log, history.n_items)
-        self._by_cell = Timelines(*_by_cell(log), BUCKETS)
+        self._by_cell = Timelines(*by_cell(log), BUCKETS)
         self._by_context = Timelines(*_by_context(log), BUCKETS)
         timed = log.take(log.time != NO_TIME)
         self._in_order = Timelines(np.zeros(timed.size, np.int64), timed, 1)
@@ -104,7 +105,7 @@ class CrowdIndex:
         log = _with_hours(log)
         self._by_item.grow(self.history.n_items)
         self._by_item.add(log.item, log)
-        self._by_cell.add(*_by_cell(log))
+        self._by_cell.add(*by_cell(log))
         self._by_context.add(*_by_context(log))
         timed = log.take(log.time != NO_TIME)
         self._in_order.add(np.zeros(timed.size, np.int64), timed)

@@ -8,29 +8,31 @@ import numpy as np
 from whenwhere.arrays import Array
 from whenwhere.data.contexts import CELL_DEGREES, CELL_ROW
 from whenwhere.data.geo import KM_PER_DEGREE
+from whenwhere.data.history import History
 from whenwhere.data.log import HOUR, Log
+from whenwhere.data.timelines import Spans, Timelines
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.parallel import inner, lean_kernel
-from whenwhere.scorers.blend.crowd import bucket, shelves
-from whenwhere.scorers.blend.evidence import OWN_EVENTS, fade, hour_of, km_squared
+from whenwhere.scorers.blend.crowd import BUCKETS, bucket, by_cell, shelves
+from whenwhere.scorers.blend.evidence import OWN_EVENTS, fade, hour_of, km_squared, visible
 from whenwhere.scorers.contextual.grid import Grid
 from whenwhere.scorers.tally import FIRST, Tally, entry, reset
 
-# Of an item: the user's own events, in all, as rows, lately by order and by time, in this period,
-# in this cell, in the whole context and in ones like it; then other users in this cell and this
-# context.
-# The last is not a count: how near to the cell's centre the item's listed position is.
-N_COUNTS = 11
+N_COUNTS = 12
+# The user's own events with an item: in all, as rows, lately by order and by time, in this period,
+# in this cell, in the whole context and in ones like it.
 OWN, ROWS, LATEST, LATELY, PERIOD, CELL, CONTEXT, ALIKE = range(8)
-OTHERS_CELL, OTHERS_CONTEXT, NEAR = range(8, N_COUNTS)
-_WAS_IN_CELL, _WAS_IN_CONTEXT = N_COUNTS, N_COUNTS + 1
+# Other users of it in this cell, their recent events there, and other users in this context. The
+# last is not a count: how near to the cell's centre the item's listed position is.
+OTHERS_CELL, CELL_LATELY, OTHERS_CONTEXT, NEAR = range(8, N_COUNTS)
+_LAST_USER, _WAS_IN_CONTEXT = N_COUNTS, N_COUNTS + 1
 MOST_OTHERS = 200
-_MOST_NEAR = 100  # per cell
+_CELL_EVENTS, _MOST_NEAR = 500, 100  # read per cell
 
 
 class Counts(NamedTuple):
-    in_cell: Sparse  # cells x items: how many users
-    in_context: Sparse
+    in_cell: Spans
+    in_context: Sparse  # contexts x items: how many users, in training
     degrees: float
     period_of_hour: Array
     place: Array
@@ -38,25 +40,44 @@ class Counts(NamedTuple):
     shelved: Array
 
 
-def counts_of(others: list[Sparse], grid: Grid, place: Array) -> Counts | None:
-    """None if counts are off."""
-    if not others:
-        return None
-    return Counts(others[0], others[1], grid.degrees, grid.period_of_hour, place, *shelves(place))
+class CountIndex:
+    """Keeps `Counts` up with a history."""
+
+    def __init__(self, history: History, grid: Grid, in_context: Sparse) -> None:
+        self._history, self._grid, self._in_context = history, grid, in_context
+        self._by_cell = Timelines(*by_cell(history.everything(), grid.degrees), BUCKETS)
+        self.describe()
+
+    def describe(self) -> None:
+        self._shelves = shelves(self._history.catalogue.item_place)
+
+    def observe(self, log: Log) -> None:
+        self._by_cell.add(*by_cell(log, self._grid.degrees))
+
+    @property
+    def counts(self) -> Counts:
+        grid, place = self._grid, self._history.catalogue.item_place
+        return Counts(
+            self._by_cell.spans,
+            self._in_context,
+            grid.degrees,
+            grid.period_of_hour,
+            place,
+            *self._shelves,
+        )
 
 
 def new_tally() -> Tally:
-    return Tally.of(OWN_EVENTS + 2 * MOST_OTHERS + 9 * _MOST_NEAR + FIRST, N_COUNTS + 2)
+    return Tally.of(OWN_EVENTS + MOST_OTHERS + _CELL_EVENTS + 9 * _MOST_NEAR + FIRST, N_COUNTS + 2)
 
 
 @lean_kernel
-def count(
-    counts: Counts, past: Log, span: Array, parts: Array, cell: int, context: int, tally: Tally
-) -> None:
+def count(counts: Counts, past: Log, span: Array, parts: Array, context: int, tally: Tally) -> None:
     """Tally every item with a count for one request.
 
-    `span` is (first, last, until, skip). Rows `first:last` are the user's; those from `until` on,
-    and row `skip`, are hidden, so that a training example never counts itself.
+    `span` is (first, last, until, skip, user, before). Rows `first:last` are the user's. Those from
+    `until` on, row `skip`, and others' events from the time `before` on are hidden, so that a
+    training example never counts itself or what came after.
     """
     reset(tally)
     first, last, until, skip = span[0], span[1], span[2], span[3]
@@ -74,7 +95,6 @@ def count(
             asked += parts[2 + column] >= 0
             alike += parts[2 + column] >= 0 and parts[2 + column] == past.context[row, column]
         sums = tally.sums[entry(tally, past.item[row])]
-        sums[_WAS_IN_CELL] = max(sums[_WAS_IN_CELL], same_cell)
         sums[_WAS_IN_CONTEXT] = max(sums[_WAS_IN_CONTEXT], same)
         if row >= until or row == skip:
             continue
@@ -88,9 +108,13 @@ def count(
         sums[CELL] += recent * (same_cell and parts[0] >= 0)
         sums[CONTEXT] += recent * same
         sums[ALIKE] += recent * 0.5 ** (asked - alike) if alike else 0
-    _add_others(counts.in_cell, cell, tally, OTHERS_CELL, _WAS_IN_CELL)
-    _add_others(counts.in_context, context, tally, OTHERS_CONTEXT, _WAS_IN_CONTEXT)
+    if context >= 0:
+        users = counts.in_context
+        for link in range(users.indptr[context], users.indptr[context + 1]):
+            sums = tally.sums[entry(tally, users.indices[link])]
+            sums[OTHERS_CONTEXT] = max(users.data[link] - sums[_WAS_IN_CONTEXT], 0)
     if parts[0] >= 0:
+        _add_others(counts, parts[0], span[4], span[5], tally)
         _add_near(counts, parts[0], tally)
 
 
@@ -118,11 +142,22 @@ def _cell_of(lat: float, lon: float, degrees: float) -> int:
 
 
 @inner
-def _add_others(users: Sparse, row: int, tally: Tally, column: int, own: int) -> None:
-    if row >= 0:
-        for link in range(users.indptr[row], users.indptr[row + 1]):
-            sums = tally.sums[entry(tally, users.indices[link])]
-            sums[column] = max(users.data[link] - sums[own], 0)
+def _add_others(counts: Counts, cell: int, user: int, before: int, tally: Tally) -> None:
+    events = counts.in_cell.events
+    start, stop = visible(counts.in_cell, bucket(cell), before)
+    for row in range(max(start, stop - _CELL_EVENTS), stop):
+        if (
+            events.user[row] != user
+            and _cell_of(events.lat[row], events.lon[row], counts.degrees) == cell
+        ):
+            sums = tally.sums[entry(tally, events.item[row])]
+            sums[OTHERS_CELL] += (
+                sums[_LAST_USER] != events.user[row] + 1
+            )  # a run of one user's is one
+            sums[_LAST_USER] = events.user[row] + 1
+            sums[CELL_LATELY] += fade(
+                (float(events.time[stop - 1]) - float(events.time[row])) / HOUR / 600
+            )
 
 
 def squash(counts: Array) -> Array:

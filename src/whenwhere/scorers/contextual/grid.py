@@ -60,15 +60,5 @@ class Grid:
         return np.array([self._codes.get(tuple(row), -1) for row in parts.tolist()], np.int32)
 
     @cached_property
-    def cells(self) -> Array:
-        return np.unique(self.contexts[:, 0])
-
-    def find_cell(self, parts: Array) -> Array:
-        found = np.searchsorted(self.cells, parts[:, 0])
-        return np.where(
-            (self.cells.take(found, mode="clip") == parts[:, 0]) & (parts[:, 0] >= 0), found, -1
-        )
-
-    @cached_property
     def period_of_hour(self) -> Array:
         return (np.searchsorted(self.periods, np.arange(24), "right") - 1) % len(self.periods)

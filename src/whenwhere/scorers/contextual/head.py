@@ -25,6 +25,7 @@ class Head:
     second: Array  # (hidden + 1, upper), its bias last
     last: Array  # (upper,)
     product: float  # weight of the dot product (user + context) . item
+    for_strangers: Array  # (2,) further weights of the item's totals, for a user with no events
 
     def __post_init__(self) -> None:
         require(

@@ -9,6 +9,7 @@ from whenwhere.data.history import History
 from whenwhere.data.log import Log
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.scorers.base import Filters, Ranked, Requests, Scorer, require, with_repeats_marked
+from whenwhere.scorers.blend.crowd import NEVER
 from whenwhere.scorers.contextual import counts as c
 from whenwhere.scorers.contextual.grid import Grid
 from whenwhere.scorers.contextual.head import Head
@@ -27,38 +28,41 @@ class Contextual(Scorer):
     grid: Grid
     head: Head
     item_users: Array
-    others: list[
-        Sparse
-    ]  # users per cell and item, and per context and item; none if counts are off
+    in_context: Sparse | None  # users per context and item; None if counts are off
     largest_count: float  # of one (user, context, item): what a prediction of 1 stands for
     implicit_share: float
 
     def attach(self, history: History) -> None:
         super().attach(history)
         self.warm.attach(history)
-        sizes = [len(self.grid.cells), len(self.grid.contexts)][: len(self.others)]
-        require(
-            [matrix.n_rows for matrix in self.others] == sizes,
-            all(
-                matrix.is_sound() and matrix.n_columns <= history.n_items for matrix in self.others
-            ),
-            self.grid.contexts.shape[1] == 2 + history.by_user.events.context.shape[1],
-        )
+        others, self._index = self.in_context, None
+        require(self.grid.contexts.shape[1] == 2 + history.by_user.events.context.shape[1])
+        if others is not None:
+            require(
+                others.is_sound(),
+                others.n_rows == len(self.grid.contexts),
+                others.n_columns <= history.n_items,
+            )
+            self._index = c.CountIndex(history, self.grid, others)
         self._items = np.empty((0, self.contexts.shape[1]), np.float32)
         self._parts = np.empty((len(self.head.bias), 0), np.float32)
+        self._popular = np.empty(0, np.float32)
         self._ready = 0
-        self.describe("item", np.empty(0, np.int64))
+        self._refresh(np.empty(0, np.int64))
 
     def finish(self) -> None:
         self.warm.finish()
 
     def observe(self, log: Log) -> None:
         self.warm.observe(log)
+        if self._index is not None:
+            self._index.observe(log)
         self._refresh(log.item)
 
     def describe(self, role: str, codes: Array) -> None:
         if role == "item":
-            self._counts = c.counts_of(self.others, self.grid, self.history.catalogue.item_place)
+            if self._index is not None:
+                self._index.describe()
             self._refresh(codes)
 
     def forget(self, user: int) -> None:
@@ -74,6 +78,7 @@ class Contextual(Scorer):
         items = np.union1d(changed, np.arange(self._ready, n_items)).astype(np.int64)
         if n_items > len(self._items):
             self._items = with_room(self._items, n_items)
+            self._popular = with_room(self._popular, n_items)
             self._parts = np.pad(
                 self._parts, ((0, 0), (0, len(self._items) - self._parts.shape[1]))
             )
@@ -85,8 +90,12 @@ class Contextual(Scorer):
             )
             described = self.towers["item"].embed(self.history.catalogue.item_tokens[items[new]])
             vectors[new] += (described - vectors[new]) * (3 / (3 + events))
-        users = np.where(new, 0, self.item_users.take(items, mode="clip"))
+        # A new item's users are not counted, so they are guessed from its events.
+        users = np.where(
+            new, np.sqrt(self.history.popularity[items]), self.item_users.take(items, mode="clip")
+        )
         totals = c.squash_totals(np.column_stack([self.history.popularity[items], users]))
+        self._popular[items] = (totals * self.head.for_strangers).sum(axis=1)
         self._items[items], self._ready = vectors, n_items
         self._parts[:, items] = mapped(
             np.hstack([vectors, totals]), np.vstack([self.head.item, self.head.totals[1:]])
@@ -109,7 +118,7 @@ class Contextual(Scorer):
         """(requests, items) scores, and the reason for each."""
         head, past, n_items = self.head, requests.past, self.history.n_items
         parts = self.grid.parts(requests.moments)
-        contexts, cells = self.grid.find(parts), self.grid.find_cell(parts)
+        contexts = self.grid.find(parts)
         users, in_context = self._vectors(requests, parts, contexts)
         activity = c.squash_totals(past.stop - past.start)[:, None]
         inputs = np.hstack([users, in_context, activity])
@@ -122,12 +131,21 @@ class Contextual(Scorer):
             Reason.POPULAR,
         )
         reasons = np.repeat(usual.astype(np.int8)[:, None], n_items, axis=1)
-        tally = c.new_tally()
+        tally, counts = c.new_tally(), self._index.counts if self._index else None
         for row in range(requests.size):
             scores[row] = head.upper(self._parts, asking[row], n_items)
-            if (counts := self._counts) is not None:
-                span = np.array([past.start[row], past.stop[row], past.stop[row], -1])
-                c.count(counts, past.events, span, parts[row], cells[row], contexts[row], tally)
+            if counts is not None:
+                span = np.array(
+                    [
+                        past.start[row],
+                        past.stop[row],
+                        past.stop[row],
+                        -1,
+                        requests.moments.user[row],
+                        NEVER,
+                    ]
+                )
+                c.count(counts, past.events, span, parts[row], contexts[row], tally)
                 items, sums = (
                     tally.keys[FIRST : tally.size[0]],
                     tally.sums[FIRST : tally.size[0], : c.N_COUNTS],
@@ -135,6 +153,8 @@ class Contextual(Scorer):
                 counted = self._parts.take(items, axis=1) + head.counts.T @ c.squash(sums).T
                 scores[row, items] = head.upper(counted, asking[row], len(items))
                 reasons[row, items] = _reasons(sums, parts[row], usual[row])
+            if past.stop[row] == past.start[row]:
+                scores[row] += self._popular[:n_items]
             if head.product:
                 scores[row] += self._items[:n_items] @ (
                     (users[row] + in_context[row]) * np.float32(head.product)
@@ -144,12 +164,15 @@ class Contextual(Scorer):
     def rank(self, requests: Requests, filters: Filters, k: int) -> Ranked:
         scores, reasons = self.scores(requests)
         items, best = filters.best(scores, requests.past, k)
+        # With no events, attributes or place to go on, the network does no better than popularity.
+        unknown = (requests.past.stop == requests.past.start) & (requests.tokens < 0).all(axis=1)
+        items[unknown & np.isnan(requests.moments.lat)] = -1
         reasons = np.take_along_axis(reasons, items, axis=1)
         unused = self.history.popularity[items] == 0
         reasons[unused & (reasons == Reason.POPULAR)] = Reason.UNUSED
         reasons[unused & (reasons != Reason.UNUSED)] = Reason.BY_ATTRIBUTES
         ranked = Ranked(items, best, reasons)
-        return ranked if self.others else with_repeats_marked(ranked, requests.past, filters)
+        return ranked if self._index else with_repeats_marked(ranked, requests.past, filters)
 
     def similar(self, item: int) -> Array:
         directions = unit_rows(self._items[: self.history.n_items])
