@@ -204,7 +204,7 @@ class Recommender:
         moments: Log,
         users: pl.Series,
         k: int,
-        repeats: bool | None,
+        repeats: bool | None = None,
         allow: Any = None,
         deny: Any = None,
         where: Any = None,

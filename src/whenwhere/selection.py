@@ -69,6 +69,9 @@ def answerable(valid: Log, history: History, per_context: bool, run: Run) -> Que
     """A sample of the held-out requests on which models can differ."""
     past = history.past(valid.user)
     known = valid.take((past.stop > past.start) & (valid.item >= 0))
+    if per_context:  # such a model must also answer requests that give no place
+        hidden = run.rng().random(known.size) < 0.5
+        known = Log.joined([known.take(~hidden), known.take(hidden).without("lat", "lon")])
     questions = Questions.of(known, "context" if per_context else "user")
     if not run.repeats:
         questions = questions.keep_answers(~questions.had_before(history.by_user))

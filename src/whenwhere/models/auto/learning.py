@@ -124,13 +124,12 @@ def boost(
     parameters = {
         "objective": objective,
         "metric": "None",
-        "learning_rate": 0.2,
+        "learning_rate": 0.11,
         "max_depth": _DEPTH,
-        "num_leaves": 63,
-        "extra_trees": True,  # random thresholds give smoother trees, which suit smooth features
+        "num_leaves": 31,
         "min_sum_hessian_in_leaf": 5,
         "lambda_l2": 30,
-        "feature_fraction": 0.5,
+        "feature_fraction": 0.3,
         "max_bin": 63,
         "bin_construct_sample_cnt": 30_000,
         "use_missing": False,

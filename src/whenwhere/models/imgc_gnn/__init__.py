@@ -25,7 +25,7 @@ from whenwhere.targets import ZEROS, count_target
 
 _DEFAULT = {
     "dim": 32,
-    "lr": 0.004,
+    "lr": 0.002,
     "weight_lr": 0.006,
     "decay": 0.5,
     "averaging": 0.5,
