@@ -68,9 +68,8 @@ def update():
             ("auto", {"requests": 500}),
         ):
             recommender = ww.fit(train, name, settings=settings)
-            times = [
-                timed(recommender.update, test.take(np.array([row])))[1] for row in range(len(test))
-            ]
+            rows = test.to_polars().drop("offset").iter_slices(1)
+            times = [timed(recommender.update, row)[1] for row in rows]
             show(model=name, events=size, update_ms=1000 * float(np.median(times)))
 
 
