@@ -1,4 +1,4 @@
-"""Cost on generated logs: `reading`, `imgc-gnn`, `ease` or `update`. Give one name per run, for
+"""Cost on generated logs: `reading`, `imgc-gnn`, or `update`. Give one name per run, for
 its peak memory.
 """
 
@@ -47,18 +47,6 @@ def imgc_gnn():
         show(events=len(events), graphs_s=graphs, training_s=fit - graphs, peak_gib=peak_gib())
 
 
-def ease():
-    events = ww.read(
-        ww.generate(5_000_000, 300_000, 210_000, loyalty=0).events.select("user", "item")
-    )
-    show(
-        events=len(events),
-        items=len(events.names.items),
-        fit_s=timed(ww.fit, events, "ease")[1],
-        peak_gib=peak_gib(),
-    )
-
-
 def update():
     for size in (100_000, 1_000_000):
         events = log_of(size, size // 100, size // 100)
@@ -74,4 +62,4 @@ def update():
 
 
 if __name__ == "__main__":
-    {"reading": reading, "imgc-gnn": imgc_gnn, "ease": ease, "update": update}[sys.argv[1]]()
+    {"reading": reading, "imgc-gnn": imgc_gnn, "update": update}[sys.argv[1]]()
