@@ -24,6 +24,8 @@ QUICK = {
     "lightgcn": _BRIEF,
     "mf": _BRIEF,
 }
+QUICK |= dict.fromkeys(["svdpp", "ngcf", "gc-mc", "ggrm", "dgcf", "sgl"], _BRIEF | {"patience": 0})
+QUICK |= dict.fromkeys(["neumf", "mmcf", "mb-gmn"], _BRIEF | {"patience": 0, "epochs": 12})
 
 
 @pytest.fixture(scope="session")

@@ -164,3 +164,17 @@ def test_ids_stay_text_in_terminals_and_spreadsheets(cli, tmp_path):
         {"'+u"},
         {"'=1+1", "'@SUM(A1)", "-5", "\x1b[31mred", "[bold]x"},
     )
+
+
+@pytest.mark.parametrize("name", ["auto", "lightgcn"])
+def test_a_first_request_needs_no_code_that_the_fit_did_not_compile(name, cli, generated, tmp_path):
+    def kernels(*arguments):
+        shown = cli(*arguments, env={"NUMBA_DEBUG_CACHE": "1"}).stdout
+        return {line.split()[-1] for line in shown.splitlines() if line.startswith("[cache] data")}
+
+    generated.events[:1500].write_csv(tmp_path / "log.csv")
+    brief = "trees=5" if name == "auto" else "epochs=1"
+    fitted = kernels("fit", "log.csv", "--model", name, "--set", brief, "-o", "m.ww")
+    asked = kernels("recommend", "m.ww", "--user", "u1", "--at", "now", "--lat", 40.7, "--lon", -74)
+    assert asked
+    assert asked <= fitted

@@ -68,7 +68,7 @@ def test_damaged_files(saved, tmp_path):
         (tmp_path / "bad.ww").write_bytes(content)
         with pytest.raises(ww.WhenwhereError, match="damaged, or is not a whenwhere model"):
             ww.load(tmp_path / "bad.ww")
-    (tmp_path / "bad.ww").write_bytes(whole.replace(b'"whenwhere":"1"', b'"whenwhere":"9"'))
+    (tmp_path / "bad.ww").write_bytes(whole.replace(b'"whenwhere":"2"', b'"whenwhere":"9"'))
     with pytest.raises(ww.WhenwhereError, match=r"format 9.*Upgrade"):
         ww.load(tmp_path / "bad.ww")
     with pytest.raises(ww.WhenwhereError, match="No such file"):

@@ -70,6 +70,7 @@ def by_the_paper(log, encoder, embeddings, depth, query_layer):
 @pytest.mark.parametrize(("query_layer", "recompute"), [(None, False), (1, True)])
 def test_values_and_gradients_match_a_plain_loop(log, query_layer, recompute, monkeypatch):
     monkeypatch.setattr(ta_gccf, "_RECOMPUTE_ABOVE", 0 if recompute else 10**9)
+    monkeypatch.setattr(ta_gccf, "_BLOCK", 5)
     torch.manual_seed(0)
     encoder = TaGccf(preset="paper", dim=DIM, query_layer=query_layer).encoder(
         Edges.of(log, USERS, ITEMS), None

@@ -6,9 +6,10 @@ import torch
 from scipy import sparse
 
 import whenwhere as ww
+from whenwhere import selection
 from whenwhere.experiment.fitting import fit_with
 from whenwhere.model import Run
-from whenwhere.nn.losses import SoftmaxLoss, bpr
+from whenwhere.nn.losses import SAMPLED, SoftmaxLoss
 from whenwhere.nn.operators import SparseProduct, gathered_dots
 
 
@@ -32,10 +33,17 @@ def test_softmax_loss_is_cross_entropy_over_edges():
     )
 
 
-def test_bpr_worked_example():
-    assert bpr(
-        torch.tensor([[1.0, 2]]), torch.tensor([[1.0, 1]]), torch.tensor([[1.0, 0]])
-    ) == pytest.approx(-np.log(1 / (1 + np.exp(-2))))
+def test_sampled_losses_on_a_worked_example():
+    scores, target = torch.tensor([[3.0, 1.0]]), torch.tensor([0.5])
+    wanted = {
+        "bpr": np.log1p(np.exp(-2)),
+        "logistic": (np.log1p(np.exp(-3)) + np.log1p(np.exp(1))) / 2,
+        "squared": (2.5**2 + 1) / 2,
+        "softmax": np.log(np.exp(3) + np.exp(1)) - 3,
+    }
+    assert {
+        name: loss(scores, target).item() for name, (loss, _) in SAMPLED.items()
+    } == pytest.approx(wanted)
 
 
 def test_sparse_operators_match_dense_ones():
@@ -68,6 +76,22 @@ def test_early_stopping_keeps_the_best_checkpoint_and_never_learns_valid(parts):
 
 def test_without_valid_the_model_is_trained_on_all_events(fitted, parts):
     assert fitted("lightgcn").fitted.scorer.user_events.sum() == len(parts.train)
+
+
+def test_a_large_log_is_trained_on_once_and_its_last_events_are_folded_in(monkeypatch):
+    monkeypatch.setattr(selection, "_LARGE", 1000)
+    events = ww.generate(20_000, 300, 400).events
+    scorer = ww.fit(events, "mf", settings={"dim": 8, "epochs": 2}).fitted.scorer
+    assert 19_790 < scorer.user_events.sum() < 19_810
+    assert scorer.history.popularity.sum() == 20_000
+
+
+def test_defaults_shrink_for_a_large_graph_but_given_settings_stay():
+    on_cpu, usual = Run(device="cpu"), ww.configure("ta-gccf")
+    assert dict(usual.suited(70_000, on_cpu)) == dict(usual)
+    assert usual.suited(1_200_000, on_cpu).dim == 32
+    given = usual.changed(dim=96).suited(1_200_000, on_cpu)
+    assert (given.dim, given.epochs) == (96, 20)
 
 
 def test_ctrl_c_keeps_the_best_so_far(parts, capsys):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from whenwhere.experiment.evaluation import Evaluation as Evaluation
     from whenwhere.experiment.evaluation import evaluate as evaluate
     from whenwhere.experiment.fitting import fit as fit
+    from whenwhere.experiment.papers import reproduce as reproduce
     from whenwhere.experiment.regression import count_errors as count_errors
     from whenwhere.experiment.results import Comparison as Comparison
     from whenwhere.experiment.tuning import tune as tune
@@ -33,6 +34,7 @@ _HOMES = {
     "Recommender": "recommender",
     "Split": "data.splits",
     "compare": "experiment.comparison",
+    "reproduce": "experiment.papers",
     "tune": "experiment.tuning",
     "report": "reporting",
     "count_errors": "experiment.regression",

@@ -29,6 +29,7 @@ from whenwhere.fitted import Coding
 from whenwhere.scorers.base import Filters
 
 MAX_K = 100_000
+_SEVERAL = (list, tuple, set, np.ndarray, pl.Series)
 
 
 class Ask(NamedTuple):
@@ -81,9 +82,10 @@ def id_list(ids: Any) -> list[Any]:
 
 def moments_of(coding: Coding, history: History, asks: Sequence[Ask]) -> Log:
     users = coding.names.users.codes(ask.user for ask in asks)
-    log = Log.of(len(asks), np.full((len(asks), len(coding.names.contexts)), -1), user=users)
+    log = Log.of(len(asks), np.empty((len(asks), len(coding.names.contexts)), np.int32), user=users)
+    log.context.fill(-1)
     for row, ask in enumerate(asks):
-        if isinstance(ask.user, list | tuple | set | np.ndarray | pl.Series):
+        if isinstance(ask.user, _SEVERAL):
             raise WhenwhereError("recommend takes one user. For several, use recommend_many.")
         if ask.at is not None or ask.tz is not None:
             log.time[row], log.offset[row] = time_of(coding, history, users[row], ask.at, ask.tz)

@@ -19,7 +19,7 @@ from whenwhere.arrays import Array
 from whenwhere.errors import WhenwhereError
 from whenwhere.files import check_writable, replacing
 
-FORMAT = 1
+FORMAT = 2
 
 # The names here and the fields of these classes are the format: changing one needs a migration.
 SAVED = {
@@ -36,6 +36,9 @@ SAVED = {
     "Spectral": "scorers.filters",
     "Labels": "data.labels",
     "Layout": "data.layout",
+    "Memory": "scorers.links",
+    "Perceptron": "scorers.links",
+    "Quantised": "scorers.quantised",
     "OwnCounts": "scorers.counts",
     "Popularity": "scorers.counts",
     "Sparse": "graphs.sparse",

@@ -38,6 +38,11 @@ class Run:
         return np.random.default_rng(self.seed)
 
 
+def check_device(name: str) -> None:
+    if name not in (devices := ("auto", "cpu", "cuda")):
+        raise unknown("device", name, devices)
+
+
 def setting(
     default: Any, meaning: str, *, search: tuple[Any, ...] | list[Any] | None = None, **bounds: Any
 ) -> Any:
@@ -55,7 +60,7 @@ class Model(BaseModel, ABC):
 
     name: ClassVar[str]
     needs_time: ClassVar[bool] = False
-    # Whether lists depend on the request's moment. Other models keep no positions in their files.
+    # Whether lists depend on the request's moment.
     uses_context: ClassVar[bool] = False
     is_random: ClassVar[bool] = True  # whether the seed matters
     # Named groups of defaults, chosen by the setting `preset`.
@@ -120,12 +125,32 @@ class Model(BaseModel, ABC):
             if field.json_schema_extra and name not in self.model_fields_set
         }
 
+    @property
+    def predicts_counts(self) -> bool:
+        """Whether scores estimate how much an item is used in a context. See `targets`."""
+        return getattr(self, "loss", None) == "squared"
+
+    @property
+    def sees_context(self) -> bool:
+        """Whether the fit is given positions, context columns and attributes, and its file
+        keeps them.
+        """
+        return self.uses_context or self.predicts_counts
+
     def changed(self, **settings: Any) -> Self:
         return type(self)(**self.model_dump(exclude_unset=True) | settings)
 
     @abstractmethod
     def fit(self, data: Dataset, run: Run) -> Iterator[Scorer]:
         """Learn from the events, yielding a scorer at each checkpoint."""
+
+    def suited(self, nodes: int, run: Run) -> Self:
+        """With defaults that suit this many users and items together. Given settings stay."""
+        return self
+
+    def defaulted(self, **settings: Any) -> Self:
+        """`changed`, for those of the settings that were not given."""
+        return self.changed(**{k: v for k, v in settings.items() if k not in self.model_fields_set})
 
     def stops_after(self) -> int:
         """Checkpoints without a gain after which to stop; 0 if only the last one is of interest."""

@@ -11,6 +11,8 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -18,6 +20,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reassociation lets sums use SIMD. NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first importing all of Numba's compiler, SciPy's BLAS included.
+
+    That would take a third of a short command's time. Compiling still imports what it needs.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
+
+
+def _cached(compiled: Any) -> Any:
+    compiled._cache = _QuickCache(compiled.py_func)
+    return compiled
 
 
 def _compiler(**options: bool) -> Callable[[Function], Function]:
@@ -32,14 +50,14 @@ def _compiler(**options: bool) -> Callable[[Function], Function]:
 
 def kernel(function: Function) -> Function:
     """Compile a function of arrays and numbers, once per installation."""
-    return _compiler(cache=True)(function)
+    return _cached(_compiler()(function))
 
 
 def lean_kernel(function: Function) -> Function:
     """A `kernel` that allocates nothing, so arrays pass between calls without
     reference counting.
     """
-    return _compiler(cache=True, _nrt=False)(function)
+    return _cached(_compiler(_nrt=False)(function))
 
 
 def inner(function: Function) -> Function:

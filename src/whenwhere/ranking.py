@@ -13,7 +13,7 @@ def rank(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked
 
     def complete(some: Requests, their_filters: Filters) -> Ranked:
         ranked = scorer.rank(some, their_filters, k)
-        short = np.flatnonzero(ranked.items[:, -1] < 0)
+        short = (ranked.items[:, -1] < 0).nonzero()[0]
         if len(short):
             _top_up(scorer, ranked, short, some.take(short), their_filters.take(short))
         return ranked

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,14 +127,9 @@ class Recommender:
             attributes,
         )
         with self.lock:
-            (items, scores, reasons), dtype = self.answer([ask])[0], self._names.items.dtype
-        return pl.DataFrame(
-            [
-                pl.Series("item", items, dtype),
-                pl.Series("score", scores, pl.Float32),
-                pl.Series("reason", reasons, pl.String),
-            ]
-        )
+            (items, scores, reasons), dtype = self._answer_alike([ask])[0], self._names.items.dtype
+        others = [pl.Series("score", scores, pl.Float32), pl.Series("reason", reasons, pl.String)]
+        return pl.Series("item", items, dtype).to_frame().hstack(others, in_place=True)
 
     def answer(self, asks: Sequence[Ask]) -> list[Answer]:
         """Plain lists for each of these requests. Those that are alike are ranked together."""
@@ -146,15 +141,20 @@ class Recommender:
         answers: dict[int, Answer] = {}
         with self.lock:
             for members in groups.values():
-                for n, items, scores, reasons in zip(
-                    members, *self._rank_alike([asks[n] for n in members]), strict=True
-                ):
-                    size = np.count_nonzero(items >= 0)
-                    words = [WORDS[reason] for reason in reasons[:size].tolist()]
-                    answers[n] = Answer(
-                        self._names.items.values(items[:size]), scores[:size].tolist(), words
-                    )
+                answers.update(
+                    zip(members, self._answer_alike([asks[n] for n in members]), strict=True)
+                )
         return [answers[n] for n in range(len(asks))]
+
+    def _answer_alike(self, asks: Sequence[Ask]) -> list[Answer]:
+        answers = []
+        for items, scores, reasons in zip(
+            *(part.tolist() for part in self._rank_alike(asks)), strict=True
+        ):
+            size = len(items) - items.count(-1)
+            words = [WORDS[reason] for reason in reasons[:size]]
+            answers.append(Answer(self._names.items.values(items[:size]), scores[:size], words))
+        return answers
 
     def _rank_alike(self, asks: Sequence[Ask]) -> Ranked:
         coding, ask = self.fitted.coding, asks[0]
@@ -177,6 +177,7 @@ class Recommender:
         allow: Any = None,
         deny: Any = None,
         where: Mapping[str, Any] | None = None,
+        device: str = "cpu",
     ) -> pl.DataFrame:
         """The same lists as `recommend`, for many requests: `request`, `user`, `rank`, `item`,
         `score`.
@@ -185,13 +186,21 @@ class Recommender:
             requests: User ids, or a table with `user` and optionally `time`, `lat`, `lon` and
                 context columns. `request` counts its rows from 0, and `rank` counts from 1.
             deny: Item ids, or a table of `user`, `item` pairs.
+            device: "cuda", or "auto" where there is a GPU, scores a model of vectors on it.
         """
         k = asking.checked_k(k)
-        with self.lock:
+        with self.lock, self._scoring_on(device):
             moments, users = asking.many_moments(self.fitted.coding, self._history, requests)
             return self.as_table(
                 self.rank_coded(moments, users, k, repeats, allow, deny, where), users
             )
+
+    def _scoring_on(self, device: str) -> AbstractContextManager[None]:
+        if device == "cpu":
+            return nullcontext()
+        from whenwhere.nn.scoring import scoring_on  # the one use of PyTorch after a fit
+
+        return scoring_on(self.fitted.scorer, device)
 
     def as_table(self, ranked: Ranked, users: pl.Series) -> pl.DataFrame:
         request, place = np.nonzero(ranked.items >= 0)

@@ -13,11 +13,13 @@ from whenwhere.model import Dataset, Ensemble, Model, Run
 from whenwhere.notes import progress, say
 from whenwhere.questions import Questions
 from whenwhere.ranking import rank
+from whenwhere.regression import errors_on
 from whenwhere.scorers.base import Filters, Requests, Scorer
 
 K = 20
 _MOST_QUESTIONS = 3000
 _FEWEST_QUESTIONS = 30
+_LARGE = 3_000_000  # events, of which a hundredth is enough to validate on
 
 
 class Trained(NamedTuple):
@@ -29,7 +31,8 @@ def train(model: Model, data: Dataset, valid: Log | None, run: Run) -> Trained:
     """The model's best scorer.
 
     With `valid`, that is its best checkpoint on those events. Without, some events are held out to
-    find the best checkpoint, and the model is then trained that far on all of them.
+    find the best checkpoint, and the model is then trained that far on all of them. In a large log
+    so few are held out that they are folded in instead.
     """
     if isinstance(model, Ensemble):
         return Trained(*model.assemble(data, valid, run))
@@ -39,12 +42,13 @@ def train(model: Model, data: Dataset, valid: Log | None, run: Run) -> Trained:
             return selected
         say("Too few validation events are of known users and items, so training runs to its end.")
     elif model.stops_after() and run.warm is None:
-        held = hold_out(data.log, run.seed)
+        is_large = data.log.size > _LARGE
+        held = hold_out(data.log, run.seed, 0.01 if is_large else 0.1)
         selected = select(model, data._replace(log=data.log.take(~held)), data.log.take(held), run)
         if selected is not None:
             refitted = (
                 None
-                if selected.facts["interrupted"]
+                if is_large or selected.facts["interrupted"]
                 else refit(model, data, run, selected.facts["checkpoint"])
             )
             if refitted is None:
@@ -92,17 +96,24 @@ def select(model: Model, data: Dataset, valid: Log, run: Run) -> Trained | None:
     questions = answerable(valid, history, model.uses_context, run)
     if questions.size < _FEWEST_QUESTIONS:
         return None
-    best, best_at, interrupted, started = None, 0, False, time.perf_counter()
+    if model.predicts_counts:  # its NDCG is only for show, since RMSE chooses the checkpoint
+        questions = questions.sample(300, run.rng())
+    best, best_at, best_merit, interrupted, started = None, 0, 0.0, False, time.perf_counter()
     curve: list[float] = []
     seconds: list[float] = []
+    errors: list[dict[str, float]] = []
     try:
         with progress(f"Training {model.name}") as report:
             for scorer in model.fit(data, replace(run, report=report)):
                 scorer.attach(history)
                 curve.append(quality(scorer, questions, run.repeats))
                 seconds.append(round(time.perf_counter() - started, 3))
-                if best is None or curve[-1] > curve[best_at - 1]:
-                    best, best_at = scorer, len(curve)
+                merit = curve[-1]
+                if model.predicts_counts:
+                    errors.append(_count_errors(scorer, data.log, valid, run.seed))
+                    merit = -errors[-1]["valid_rmse"]
+                if best is None or merit > best_merit:
+                    best, best_at, best_merit = scorer, len(curve), merit
                 run.watch(curve[-1])
                 if len(curve) - best_at >= model.stops_after():
                     break
@@ -114,7 +125,17 @@ def select(model: Model, data: Dataset, valid: Log, run: Run) -> Trained | None:
     assert best is not None
     best.finish()
     facts = {"curve": curve, "seconds": seconds, "checkpoint": best_at, "interrupted": interrupted}
+    facts |= {"errors": errors} if errors else {}
     return Trained(best, facts | {"valid_ndcg": curve[best_at - 1]})
+
+
+def _count_errors(scorer: Scorer, train: Log, valid: Log, seed: int) -> dict[str, float]:
+    parts = {"train": (train, 300), "valid": (valid.take(valid.item >= 0), 1000)}
+    return {
+        f"{part}_{name}": value
+        for part, (log, most) in parts.items()
+        for name, value in errors_on(scorer, log, seed, most).summary().items()
+    }
 
 
 def refit(model: Model, data: Dataset, run: Run, checkpoints: int | None) -> Scorer | None:

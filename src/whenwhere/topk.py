@@ -3,13 +3,13 @@
 import numpy as np
 
 from whenwhere.arrays import Array
-from whenwhere.parallel import kernel
+from whenwhere.parallel import inner, kernel
 
 _STRIDE = 64
 
 
-@kernel
-def _sift_down(scores: Array, items: Array, size: int, score: float, item: int) -> None:
+@inner
+def sift_down(scores: Array, items: Array, size: int, score: float, item: int) -> None:
     """Put an entry at the root of a heap whose root is its worst, and let it sink."""
     slot = 0
     while 2 * slot + 1 < size:
@@ -46,11 +46,17 @@ def best_of(row: Array, blocked: Array, scores: Array, items: Array) -> None:
         if better:
             for n in range(len(stride)):
                 if stride[n] > scores[0] and not blocked[start + n]:
-                    _sift_down(scores, items, k, stride[n], start + n)
-    for last in range(k - 1, 0, -1):
+                    sift_down(scores, items, k, stride[n], start + n)
+    sort_heap(scores, items)
+
+
+@inner
+def sort_heap(scores: Array, items: Array) -> None:
+    """Best first."""
+    for last in range(len(scores) - 1, 0, -1):
         score, item = scores[last], items[last]
         scores[last], items[last] = scores[0], items[0]
-        _sift_down(scores, items, last, score, item)
+        sift_down(scores, items, last, score, item)
 
 
 @kernel

@@ -1,5 +1,7 @@
 """The `whenwhere` command. Each subcommand imports what it needs, so that starting is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -28,6 +30,7 @@ for command in (
     experiments.evaluate,
     experiments.compare,
     experiments.tune,
+    experiments.reproduce,
     experiments.report,
     fitting.models,
 ):
@@ -45,6 +48,9 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 def main() -> None:
     # An id in any script must print, whatever the terminal's encoding.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Imports make many lasting objects. Collecting among them costs a tenth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="whenwhere")
     except WhenwhereError as error:

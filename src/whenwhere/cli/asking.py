@@ -51,6 +51,7 @@ def recommend(
         Path | None, Option("--output", "-o", help="Write a .csv or .parquet file.")
     ] = None,
     ray: Ray = None,
+    device: Annotated[str, Option(help="Where to score a batch: cpu, cuda or auto.")] = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Recommend for one user, for all, or for a table of requests."""
@@ -101,7 +102,7 @@ def recommend(
         columns = {name: pl.lit(value) for name, value in known.items() if value is not None}
         asked = requests or recommender.users.to_frame().with_columns(**columns)
         if ray is None:
-            lists = recommender.recommend_many(asked, k, **filters)
+            lists = recommender.recommend_many(asked, k, device=device, **filters)
         else:
             from whenwhere.experiment.batch import recommend_on_cluster
 

@@ -18,6 +18,7 @@ from whenwhere.cli.options import (
     Seed,
     listed,
     read_settings,
+    settings_from,
     with_options,
 )
 from whenwhere.cli.printing import print_facts, print_frame, print_rows
@@ -196,13 +197,54 @@ def tune(
     print(json.dumps(vars(tuned), indent=1))
 
 
+@with_options
+def reproduce(
+    paper: Annotated[str, Argument(help="ta-gccf or imgc-gnn.")],
+    reading: Reading,
+    seeds: Annotated[int, Option(help="Runs of each model.")] = 5,
+    trials: Annotated[int, Option(help="Learning rates that each model tries.")] = 3,
+    changes: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting, for every model that has it."),
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="Tiny models, to see that it runs.")] = False,
+    traces: Annotated[bool, Option("--traces", help="Also plot one user's own events.")] = False,
+    output: Folder = None,
+    ray: Ray = None,
+    device: Device = "auto",
+) -> None:
+    """Run a paper's experiments on a log, and say which of its claims hold.
+
+    Without -o, results go to the folder PAPER-study.
+    """
+    import whenwhere as ww
+
+    output = output or Path(f"{paper}-study")
+    found = ww.reproduce(
+        paper,
+        reading.read(),
+        seeds=seeds,
+        trials=trials,
+        settings=settings_from(changes),
+        quick=quick,
+        traces=traces,
+        output=output,
+        ray=ray,
+        device=device,
+    )
+    print_rows(found.claims)
+    say(f"The report is in {ww.report(output)}")
+
+
 def report(
-    results: Annotated[Path, Argument(metavar="DIR", help="A folder written by compare.")],
+    results: Annotated[
+        Path, Argument(metavar="DIR", help="A folder written by compare or reproduce.")
+    ],
     output: Annotated[
         Path | None, Option("--output", "-o", help="The page. Default: report.html in DIR.")
     ] = None,
 ) -> None:
-    """Write a comparison as one HTML page, and as Markdown, LaTeX and CSV."""
+    """Write results as one HTML page, and as Markdown, LaTeX and CSV."""
     import whenwhere as ww
 
     print(ww.report(results, output))

@@ -35,10 +35,14 @@ class History:
     def past(self, users: Array) -> Spans:
         """The events of each of these users. Code -1, an unknown user, has none."""
         events, start, stop = self.by_user
-        return Spans(events, start[users], np.where(users < 0, start[users], stop[users]))
+        first = start[users]
+        return Spans(events, first, np.where(users < 0, first, stop[users]))
 
     def tokens_of(self, users: Array) -> Array:
-        return np.where(users[:, None] < 0, np.int32(-1), self._catalogue.user_tokens[users])
+        tokens = self._catalogue.user_tokens.take(users, axis=0)
+        if tokens.size:
+            tokens[users < 0] = -1
+        return tokens
 
     def grow(self, n_users: int, n_items: int) -> None:
         users, items, places = self._catalogue

@@ -26,6 +26,7 @@ BLANKS: dict[str, np.generic] = {
     "lat": np.float32("nan"),
     "lon": np.float32("nan"),
 }
+_ONE_BLANK = {name: np.array([blank]) for name, blank in BLANKS.items()}
 
 
 class Log(NamedTuple):
@@ -46,7 +47,7 @@ class Log(NamedTuple):
         filled = [
             np.ascontiguousarray(columns[name], blank.dtype)
             if name in columns
-            else np.full(rows, blank)
+            else _ONE_BLANK[name].repeat(rows)
             for name, blank in BLANKS.items()
         ]
         codes = np.empty((rows, 0)) if context is None else context
@@ -74,6 +75,10 @@ class Log(NamedTuple):
     def without(self, *columns: str) -> "Log":
         """The same events with nothing known in these columns."""
         return self._replace(**{name: np.full(self.size, BLANKS[name]) for name in columns})
+
+    def without_context(self) -> "Log":
+        """The same events with no clock, place or context."""
+        return self.without("offset", "lat", "lon")._replace(context=self.context[:, :0])
 
     def order(self, keys: Array | None = None) -> Array:
         """The rows in time order, within each key if keys are given.

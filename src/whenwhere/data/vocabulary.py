@@ -123,9 +123,9 @@ class Vocabulary:
         code = self.code(value)
         return self.keys[code] or "" if code >= 0 else key_of(value)
 
-    def values(self, codes: Array) -> list[Any]:
+    def values(self, codes: list[int]) -> list[Any]:
         """`ids` as a list, without the cost of a column."""
-        keys = [self.keys[code] for code in codes.tolist()]
+        keys = [self.keys[code] for code in codes]
         return (
             keys
             if self.kind == "String"
@@ -133,8 +133,8 @@ class Vocabulary:
         )
 
     @property
-    def dtype(self) -> pl.DataType:
-        return _ID_TYPES[self.kind]
+    def dtype(self) -> type[pl.DataType]:
+        return type(_ID_TYPES[self.kind])  # a class makes a column faster than an instance does
 
     def remove(self, code: int) -> None:
         del self._codes[self.keys[code]]

@@ -12,7 +12,8 @@ from whenwhere.data.events import Events
 from whenwhere.data.sources import Source
 from whenwhere.errors import WhenwhereError
 from whenwhere.experiment.costs import peak_gib, request_ms
-from whenwhere.experiment.executors import Failure, executor
+from whenwhere.experiment.evaluation import Evaluation
+from whenwhere.experiment.executors import Executor, Failure, Work, executor
 from whenwhere.experiment.fitting import as_events
 from whenwhere.experiment.portrait import portrait
 from whenwhere.experiment.protocol import Prepared, Protocol
@@ -21,6 +22,7 @@ from whenwhere.experiment.results import Comparison
 from whenwhere.model import Model, Run
 from whenwhere.models import DEFAULT, configure
 from whenwhere.notes import say
+from whenwhere.recommender import Recommender
 
 BASELINES = ("popular", "most-used")
 
@@ -52,35 +54,46 @@ def compare(
     chosen, events = _labelled(models), as_events(events)
     prepared = Protocol(**protocol).prepare(events)
     runs = {
-        label: [
-            {"model": model.name, "settings": model.model_dump(mode="json"), "seed": seed}
-            for seed in range(seeds if model.is_random else 1)
-        ]
+        label: [run_key(model, seed) for seed in range(seeds if model.is_random else 1)]
         for label, model in chosen.items()
     }
     with ExitStack() as stack:
         records = Records(output or stack.enter_context(tempfile.TemporaryDirectory()))
         records.begin("compare", events, prepared.protocol, data=portrait(events), runs=runs)
-        due = [
-            (label, key)
-            for label, keys in runs.items()
-            for key in keys
-            if "metrics" not in (records.find(key) or {})
-        ]
-        if done := sum(map(len, runs.values())) - len(due):
-            say(f"{done} finished run{'s' * (done > 1)} kept from before.")
         execute = stack.enter_context(executor(prepared, ray, isolate))
-        jobs = [(key, device, isolate or ray is not None) for _, key in due]
-        for finished, (n, result) in enumerate(execute(_run, jobs), 1):
-            label, key = due[n]
-            if isinstance(result, Failure):
-                records.keep(key, {"failure": result.message})
-                outcome = f"failed. {result.message}"
-            else:
-                records.keep(key, *result)
-                outcome = f"NDCG@{prepared.protocol.k} {result[0]['metrics']['ndcg']:.4f}"
-            say(f"[{finished}/{len(due)}] {label}, seed {key['seed']}: {outcome}")
+        carry_out(records, execute, _run, runs, device, isolate or ray is not None)
         return Comparison.load(records.folder)
+
+
+def run_key(model: Model, seed: int) -> dict[str, Any]:
+    return {"model": model.name, "settings": model.model_dump(mode="json"), "seed": seed}
+
+
+def carry_out(
+    records: Records,
+    execute: Executor,
+    work: Work,
+    runs: dict[str, list[dict[str, Any]]],
+    *more: Any,
+) -> None:
+    """Do `work` on `(key, *more)` for each run that has not finished, and keep its outcome."""
+    due = [
+        (label, key)
+        for label, keys in runs.items()
+        for key in keys
+        if "metrics" not in (records.find(key) or {})
+    ]
+    if done := sum(map(len, runs.values())) - len(due):
+        say(f"{done} finished run{'s' * (done > 1)} kept from before.")
+    for finished, (n, result) in enumerate(execute(work, [(key, *more) for _, key in due]), 1):
+        label, key = due[n]
+        if isinstance(result, Failure):
+            records.keep(key, {"failure": result.message})
+            outcome = f"failed. {result.message}"
+        else:
+            records.keep(key, *result)
+            outcome = f"NDCG {result[0]['metrics']['ndcg']:.4f}"
+        say(f"[{finished}/{len(due)}] {label}, seed {key['seed']}: {outcome}")
 
 
 def _labelled(models: Sequence[str | Model] | Mapping[str, str | Model]) -> dict[str, Model]:
@@ -100,16 +113,17 @@ def _run(
     key, device, alone = job
     recommender = prepared.fit(configure(key["model"], key["settings"]), Run(key["seed"], device))
     memory = peak_gib() if alone else None
-    evaluation = prepared.measure(recommender)
-    result = {
-        "metrics": evaluation.metrics,
-        "cold_users": evaluation.cold_users,
-        "fit": recommender.fitted.facts,
-    }
-    result |= {
+    result, table = recorded(recommender, prepared.measure(recommender))
+    return result | {
         "request_ms": request_ms(recommender, prepared.test),
         "peak_gib": memory,
-        "versions": versions(),
-    }
+    }, table
+
+
+def recorded(
+    recommender: Recommender, evaluation: Evaluation
+) -> tuple[dict[str, Any], pl.DataFrame]:
+    result = {"metrics": dict(evaluation.metrics), "cold_users": evaluation.cold_users}
+    result |= {"fit": recommender.fitted.facts, "versions": versions()}
     # Results get passed around, so they number users and do not name them.
     return result, evaluation.requests.with_columns(pl.col("user").rank("dense"))

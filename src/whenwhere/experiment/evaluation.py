@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,7 +38,10 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         counts = {"requests": self.requests.height, "users": self.requests["user"].n_unique()}
-        named = {f"{name}@{self.k}": value for name, value in self.metrics.items()}
+        named = {
+            name if "@" in name else f"{name}@{self.k}": value
+            for name, value in self.metrics.items()
+        }
         return named | counts | {"cold_users": self.cold_users}
 
     def __repr__(self) -> str:
@@ -57,6 +61,7 @@ def evaluate(
     deny: Any = None,
     requests: int | None = None,
     seed: int = 0,
+    cutoffs: Sequence[int] = (),
 ) -> Evaluation:
     """Rank the whole catalogue for held-out events. The recommender is left as it was.
 
@@ -68,8 +73,11 @@ def evaluate(
         place: False keeps positions out of the requests.
         allow, deny: As in `recommend_many`.
         requests: Ask only this many, drawn at random by `seed`.
+        cutoffs: Shorter lists to measure too, under names such as "recall@5".
     """
     k = checked_k(k)
+    if any(checked_k(n) > k for n in cutoffs):
+        raise WhenwhereError(f"A cutoff cannot be above k, which is {k}.")
     test = read_more(test, recommender.fitted.coding.layout)
     repeats = recommender.repeats if repeats is None else repeats
     if per in ("moment", "replay") and len(test) and not test.log.has_time:
@@ -114,6 +122,9 @@ def evaluate(
     )
     coverage = len(np.unique(lists[lists >= 0])) / max(len(recommender.items), 1)
     means = {name: float(grades[name].mean()) for name in METRICS}
+    for n in cutoffs:
+        shorter = coded.grade(lists[:, :n], n)
+        means |= {f"{name}@{n}": float(shorter[name].mean()) for name in METRICS}
     return Evaluation(k, means | {"coverage": coverage}, table, seconds)
 
 

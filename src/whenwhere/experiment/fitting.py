@@ -13,17 +13,15 @@ from whenwhere.data.events import Events
 from whenwhere.data.log import Log
 from whenwhere.data.read import read, read_more
 from whenwhere.data.sources import Source
-from whenwhere.errors import WhenwhereError, unknown
+from whenwhere.errors import WhenwhereError
 from whenwhere.fitted import Coding, Fitted
-from whenwhere.model import Dataset, Model, Run
+from whenwhere.model import Dataset, Model, Run, check_device
 from whenwhere.models import DEFAULT, REGISTRY, configure, model_class
 from whenwhere.notes import say
 from whenwhere.recommender import Recommender, load
 from whenwhere.scorers.base import Requests
 from whenwhere.scorers.vectors import Vectors
 from whenwhere.selection import K, train
-
-DEVICES = ("auto", "cpu", "cuda")
 
 
 def as_events(source: Events | Source) -> Events:
@@ -53,7 +51,16 @@ def fit(
     """
     chosen = configure(model, settings)
     earlier = warm_start if isinstance(warm_start, Recommender | None) else load(warm_start)
-    return fit_with(as_events(events), chosen, valid, Run(seed, device), earlier)
+    recommender = fit_with(as_events(events), chosen, valid, Run(seed, device), earlier)
+    _rehearse(recommender)
+    return recommender
+
+
+def _rehearse(recommender: Recommender) -> None:
+    """Ask each kind of request once, so that a first real one finds its code compiled."""
+    items = recommender.fitted.coding.names.items.keys[:1]
+    for history in (None, items):
+        recommender.recommend(history=history, repeats=True)
 
 
 def fit_with(
@@ -64,10 +71,13 @@ def fit_with(
     earlier: Recommender | None = None,
 ) -> Recommender:
     _check(events, model, run)
-    coding, data = Coding.start(events, model.uses_context)
+    coding, data = Coding.start(events, model.sees_context)
+    given, model = model, model.suited(sum(data.catalogue.shape), run)
+    if changes := [f"{name}={value}" for name, value in model if value != getattr(given, name)]:
+        say(f"This log is large, so these defaults differ from the usual: {', '.join(changes)}.")
     _check_memory(model, data)
     if earlier is not None:
-        model, run = _warmed(model, run, coding, earlier)
+        model, run = _warmed(model, run, coding, earlier, "epochs" in given.model_fields_set)
     held_out = None if valid is None else coding.code(read_more(valid, events.layout), absorb=False)
     if events.assumes_utc:
         say(
@@ -112,7 +122,9 @@ def fit_with(
     )
 
 
-def _warmed(model: Model, run: Run, coding: Coding, earlier: Recommender) -> tuple[Model, Run]:
+def _warmed(
+    model: Model, run: Run, coding: Coding, earlier: Recommender, keep_epochs: bool
+) -> tuple[Model, Run]:
     """The model and run that go on from an earlier model's vectors."""
     scorer, names = earlier.fitted.scorer, earlier.fitted.coding.names
     settings = model.model_dump()
@@ -134,15 +146,12 @@ def _warmed(model: Model, run: Run, coding: Coding, earlier: Recommender) -> tup
         known = scorer.queries(Requests.of(Log.of(len(users), user=users), scorer.history))
         warm = np.vstack([known, scorer.item_vectors(items) * (items >= 0)[:, None]])
     # The earlier model has seen the events that would be held out, so they cannot say when to stop.
-    brief = (
-        {} if "epochs" in model.model_fields_set else {"epochs": max(settings["epochs"] // 10, 1)}
-    )
+    brief = {} if keep_epochs else {"epochs": max(settings["epochs"] // 10, 1)}
     return model.changed(**brief), replace(run, warm=warm)
 
 
 def _check(events: Events, model: Model, run: Run) -> None:
-    if run.device not in DEVICES:
-        raise unknown("device", run.device, DEVICES)
+    check_device(run.device)
     if not hasattr(run.seed, "__index__") or not 0 <= run.seed < 2**32:
         raise WhenwhereError(
             f"The seed must be a whole number from 0 to 2**32 - 1, not {run.seed!r}."
@@ -162,7 +171,8 @@ def _check_memory(model: Model, data: Dataset) -> None:
     sizes = (data.log.size, *data.catalogue.shape)
     free = psutil.virtual_memory().available
     if model.memory(*sizes) > free:
-        others = [name for name in REGISTRY if model_class(name)().memory(*sizes) < free]
+        usual = (model_class(name)().suited(sum(sizes[1:]), Run(device="cpu")) for name in REGISTRY)
+        others = [other.name for other in usual if other.memory(*sizes) < free]
         raise WhenwhereError(
             f"{model.name} with these settings needs about {model.memory(*sizes) / 2**30:,.1f} "
             "GiB for "

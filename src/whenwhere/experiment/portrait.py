@@ -21,9 +21,7 @@ def portrait(events: Events) -> dict[str, Any]:
         known = ~np.isnan(hour)
         result["days"] = [summary["first"][:10], summary["last"][:10]]
         result["rhythm"] = (
-            _crowd_counts(hour[known].astype(np.int64), log.user[known], 168)
-            .reshape(7, 24)
-            .tolist()
+            crowd_counts(hour[known].astype(np.int64), log.user[known], 168).reshape(7, 24).tolist()
         )
     if log.has_place:
         placed = log.take(~np.isnan(log.lat))
@@ -40,12 +38,13 @@ def portrait(events: Events) -> dict[str, Any]:
         cell = (row[inside] * _SIDE).astype(np.int64) * _SIDE + (column[inside] * _SIDE).astype(
             np.int64
         )
-        counts = _crowd_counts(cell, placed.user[inside], _SIDE**2).reshape(_SIDE, _SIDE)
+        counts = crowd_counts(cell, placed.user[inside], _SIDE**2).reshape(_SIDE, _SIDE)
         if counts.any():
             result["places"] = {"extent": [west, east, south, north], "events": counts.tolist()}
     return result
 
 
-def _crowd_counts(bins: Array, users: Array, size: int) -> Array:
+def crowd_counts(bins: Array, users: Array, size: int, fewest: int = FEWEST) -> Array:
+    """Events in each bin, or 0 where they are of fewer users than `fewest`."""
     people = np.bincount(np.unique(bins << 32 | users) >> 32, minlength=size)
-    return np.where(people >= FEWEST, np.bincount(bins, minlength=size), 0)
+    return np.where(people >= fewest, np.bincount(bins, minlength=size), 0)

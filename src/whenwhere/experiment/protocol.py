@@ -1,5 +1,6 @@
 """How a log is split and a model measured on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,6 +63,7 @@ class Prepared:
     train: Events
     valid: Events | None
     test: Events
+    allow: Any = None  # the only items to rank
 
     def fit(self, model: Model, run: Run) -> Recommender:
         return fit_with(
@@ -71,12 +73,19 @@ class Prepared:
             run,
         )
 
-    def measure(self, recommender: Recommender) -> Evaluation:
+    def measure(self, recommender: Recommender, cutoffs: Sequence[int] = ()) -> Evaluation:
         protocol = self.protocol
         options: dict[str, Any] = {
             name: getattr(protocol, name) for name in ("per", "repeats", "place", "requests")
         }
         deny = None if protocol.repeats else self.valid
         return evaluate(
-            recommender, self.test, protocol.k, deny=deny, seed=protocol.split_seed, **options
+            recommender,
+            self.test,
+            protocol.k,
+            allow=self.allow,
+            deny=deny,
+            cutoffs=cutoffs,
+            seed=protocol.split_seed,
+            **options,
         )

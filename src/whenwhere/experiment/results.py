@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,11 +14,34 @@ from whenwhere.errors import WhenwhereError
 from whenwhere.experiment.records import Records
 from whenwhere.experiment.statistics import corrected, interval, paired_p
 
-_LEVEL = 0.05
+LEVEL = 0.05
 _PERIODS = [
     f"{start:02}-{end:02} h"
     for start, end in zip(PERIOD_STARTS, np.roll(PERIOD_STARTS, -1), strict=True)
 ]
+
+
+Label = TypeVar("Label")
+
+
+def gather_runs(
+    records: Records, wanted: dict[Label, list[dict[str, Any]]]
+) -> tuple[dict[Label, list[dict[str, Any]]], dict[Label, list[pl.DataFrame]], dict[Label, str]]:
+    """By label: the finished runs, their requests, and why any did not finish."""
+    runs: dict[Label, list[dict[str, Any]]] = {}
+    requests: dict[Label, list[pl.DataFrame]] = {}
+    failures = {}
+    for label, keys in wanted.items():
+        for key in keys:
+            run = records.find(key) or {"failure": "It has not been run."}
+            if "metrics" in run:
+                runs.setdefault(label, []).append(run)
+                requests.setdefault(label, []).append(records.table(key))
+            else:
+                failures[label] = f"Seed {key['seed']}: {run['failure']}"
+    if not runs:
+        raise WhenwhereError(f"No run has finished. {next(iter(failures.values()))}")
+    return runs, requests, failures
 
 
 @dataclass(frozen=True)
@@ -31,20 +54,10 @@ class Comparison:
     @staticmethod
     def load(folder: str | os.PathLike[str]) -> "Comparison":
         records = Records(folder)
-        comparison = Comparison(records.study(), {}, {}, {})
-        if comparison.study.get("kind") != "compare":
+        study = records.study()
+        if study.get("kind") != "compare":
             raise WhenwhereError(f"{folder} does not hold the results of compare.")
-        for label, keys in comparison.study["runs"].items():
-            for key in keys:
-                run = records.find(key) or {"failure": "It has not been run."}
-                if "metrics" in run:
-                    comparison.runs.setdefault(label, []).append(run)
-                    comparison.requests.setdefault(label, []).append(records.table(key))
-                else:
-                    comparison.failures[label] = f"Seed {key['seed']}: {run['failure']}"
-        if not comparison.runs:
-            raise WhenwhereError(f"No run has finished. {next(iter(comparison.failures.values()))}")
-        return comparison
+        return Comparison(study, *gather_runs(records, study["runs"]))
 
     @property
     def asked(self) -> pl.DataFrame:
@@ -98,7 +111,7 @@ class Comparison:
         score = f"NDCG@{self.study['protocol']['k']} of {best['ndcg']:.3f}"
         if not others:
             return f"Only {best['model']} finished, with an {score}."
-        if tied := [other["model"] for other in others if other["p"] >= _LEVEL]:
+        if tied := [other["model"] for other in others if other["p"] >= LEVEL]:
             return (
                 f"{best['model']} scores highest, with an {score}, but this test cannot tell it "
                 f"from {' or '.join(tied)}."

@@ -20,7 +20,17 @@ REGISTRY = {
     "gf-cf": "filters:GfCf",
     "chebycf": "filters:ChebyCf",
     "mf": "mf:Mf",
+    "svdpp": "svdpp:SvdPlusPlus",
+    "neumf": "neumf:NeuMf",
+    "ngcf": "ngcf:Ngcf",
+    "mmcf": "mmcf:Mmcf",
+    "mb-gmn": "mb_gmn:MbGmn",
+    "ggrm": "ggrm:Ggrm",
+    "gc-mc": "gc_mc:GcMc",
+    "dgcf": "dgcf:Dgcf",
     "lightgcn": "lightgcn:LightGcn",
+    "sgl": "sgl:Sgl",
+    "svd-gcn": "svd_gcn:SvdGcn",
 }
 
 

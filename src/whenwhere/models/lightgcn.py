@@ -1,11 +1,13 @@
 """LightGCN (He et al. 2020)."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
-from whenwhere.graphs.bipartite import Edges, adjacency, normalised
+from whenwhere.graphs.bipartite import Edges
 from whenwhere.model import Dataset, setting
 from whenwhere.nn.embedding import BPR_RECIPE, EmbeddingModel, Encoder
-from whenwhere.nn.operators import SparseProduct
+from whenwhere.nn.operators import SparseProduct, propagation
 
 
 class LightGcn(EmbeddingModel):
@@ -21,28 +23,30 @@ class LightGcn(EmbeddingModel):
 
     presets = {"default": {"lr": 0.1, "decay": 0.4}, "paper": BPR_RECIPE | {"layer_zero": True}}
 
-    def encoder(self, edges: Edges, data: Dataset) -> Encoder:
+    def keeps_layer_zero(self, edges: Edges) -> bool:
         # With few users per item, an embedding that skips smoothing only memorises them.
-        layer_zero = edges.users_per_item() > 60 if self.layer_zero is None else self.layer_zero
-        return Smoothing(propagation(edges), self.layers, layer_zero)
+        return edges.users_per_item() > 60 if self.layer_zero is None else self.layer_zero
 
-
-def propagation(edges: Edges) -> SparseProduct:
-    """e_v -> the sum over neighbours w of e_w / sqrt(deg(v) deg(w))."""
-    return SparseProduct(adjacency(normalised(edges.matrix())), symmetric=True)
+    def encoder(self, edges: Edges, data: Dataset) -> Encoder:
+        return Smoothing(propagation(edges), self.layers, self.keeps_layer_zero(edges))
 
 
 class Smoothing(Encoder):
-    """The mean of AE, ..., A^layers E, and of E too if `layer_zero`. Each is (nodes, d)."""
-
     def __init__(self, propagate: SparseProduct, layers: int, layer_zero: bool) -> None:
         super().__init__()
         self.propagate, self.layers, self.layer_zero = propagate, layers, layer_zero
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        total = share = embeddings / (self.layers + self.layer_zero)
-        for layer in range(self.layers, 0, -1):  # Horner's rule
-            total = self.propagate(total)
-            if layer > 1 or self.layer_zero:
-                total = total.add_(share)
-        return total
+        return smoothed(self.propagate, embeddings, self.layers, self.layer_zero)
+
+
+def smoothed(
+    propagate: Callable[[Tensor], Tensor], embeddings: Tensor, layers: int, layer_zero: bool
+) -> Tensor:
+    """The mean of AE, ..., A^layers E, and of E too if `layer_zero`. Each is (nodes, d)."""
+    total = share = embeddings / (layers + layer_zero)
+    for layer in range(layers, 0, -1):  # Horner's rule
+        total = propagate(total)
+        if layer > 1 or layer_zero:
+            total = total.add_(share)
+    return total

@@ -3,21 +3,24 @@
 Equation numbers are the paper's. n is the number of users plus items, and d the embedding width.
 """
 
+from functools import partial
 from typing import Self
 
+import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from whenwhere.arrays import grouped, position_in_group
 from whenwhere.graphs.bipartite import Edges
 from whenwhere.graphs.sequences import Sequences, neighbour_sequences
 from whenwhere.model import Dataset, setting
-from whenwhere.models.lightgcn import propagation
 from whenwhere.nn.embedding import BPR_RECIPE, EmbeddingModel, Encoder
-from whenwhere.nn.operators import SparseProduct
+from whenwhere.nn.operators import SparseProduct, propagation, take
 
 _RECOMPUTE_ABOVE = 2**24  # rows x width above which a layer's states are recomputed, not kept
+_BLOCK, _GPU_BLOCK = 2048, 2**17
 
 
 class TaGccf(EmbeddingModel):
@@ -64,26 +67,39 @@ class TaGccf(EmbeddingModel):
 
     def memory(self, events: int, users: int, items: int) -> int:
         rows = 2 * events if self.steps is None else min(2 * events, self.steps * (users + items))
-        return super().memory(events, users, items) + self.gru * rows * self.dim * 4 * 14
+        return super().memory(events, users, items) + self.gru * rows * self.dim * 4 * (
+            self.layers + 2
+        )
 
 
 class TimeAwareLayer(nn.Module):
     """Eq. 3-13 for all nodes at once: (n, d) -> (n, d). A node without neighbours gives zeros."""
 
     order: Tensor
-    node: Tensor
+    place: Tensor
     side: Tensor
     time: Tensor
     size: Tensor
 
     def __init__(self, sequences: Sequences, n_users: int, dim: int, as_lightgcn: bool) -> None:
         super().__init__()
-        self.inputs, self.active = SparseProduct(sequences.inputs), sequences.active.tolist()
-        self.register_buffer("order", torch.from_numpy(sequences.order))
-        self.register_buffer("node", torch.from_numpy(sequences.node))
-        self.register_buffer("side", (self.node >= n_users).long()[:, None])
-        self.register_buffer("time", torch.from_numpy(sequences.time).float()[:, None])
-        self.register_buffer("size", torch.from_numpy(sequences.size).float()[:, None])
+        # Nodes go through the GRU a block at a time, so its states need little memory and stay in
+        # the cache. Rows are by block, then step, then node.
+        self.block = _GPU_BLOCK if torch.cuda.is_initialized() else _BLOCK
+        active, order = sequences.active, sequences.order
+        rows = grouped(position_in_group(active) // self.block)
+        self.active = [
+            np.minimum(active[active > first] - first, self.block).tolist()
+            for first in range(0, len(order), self.block)
+        ]
+        self.inputs = SparseProduct(sequences.inputs[rows])
+        place = np.full(sequences.inputs.shape[1], len(order))
+        place[order] = np.arange(len(order))
+        self.register_buffer("order", torch.from_numpy(order))
+        self.register_buffer("place", torch.from_numpy(place))
+        self.register_buffer("side", torch.from_numpy(sequences.node[rows, None] >= n_users).long())
+        self.register_buffer("time", torch.from_numpy(sequences.time[rows, None]).float())
+        self.register_buffer("size", torch.from_numpy(sequences.size[rows, None]).float())
         # W_r, W_z and W_h, each acting on [h, x]; then W_alpha and W_beta, acting on [t, hidden].
         self.gates = nn.Parameter(
             torch.stack([nn.init.xavier_normal_(torch.empty(2 * dim, dim)) for _ in range(3)])
@@ -97,39 +113,40 @@ class TimeAwareLayer(nn.Module):
                 self.attend.weight.zero_()
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        if torch.is_grad_enabled() and len(self.node) * embeddings.shape[1] > _RECOMPUTE_ABOVE:
-            result: Tensor = checkpoint(self._propagate, embeddings, use_reentrant=False)
-            return result
-        return self._propagate(embeddings)
+        large = torch.is_grad_enabled() and len(self.time) * embeddings.shape[1] > _RECOMPUTE_ABOVE
+        read = partial(checkpoint, self._read, use_reentrant=False) if large else self._read
+        weight, sizes = self.attend.weight, [sum(active) for active in self.active]
+        of_time = torch.addcmul(self.attend.bias, self.time, weight[:, 0])
+        starts = take(embeddings, self.order).split(self.block)  # eq. 8-9: a node starts as itself
+        columns = (self.inputs(embeddings), of_time, self.side, self.size)
+        blocks = map(read, self.active, starts, *(column.split(sizes) for column in columns))
+        return take(torch.cat([*blocks, embeddings.new_zeros(1, embeddings.shape[1])]), self.place)
 
-    def _propagate(self, embeddings: Tensor) -> Tensor:
-        dim = embeddings.shape[1]
-        on_reset, on_update, on_candidate = self.gates
-        on_gates = torch.cat([on_reset, on_update], dim=1)
-        bias = self.gates.new_zeros(2 * dim)
-        if self.update_bias is not None:
-            bias = torch.cat([bias[:dim], self.update_bias])
-        state, states = embeddings.index_select(0, self.order), []  # eq. 8-9: it starts as the node
-        for x in self.inputs(embeddings).split(self.active):
+    def _read(self, active: list[int], state: Tensor, *columns: Tensor) -> Tensor:
+        """One block's nodes, from their first states and their rows."""
+        dim, states = state.shape[1], []
+        (h_reset, x_reset), (h_update, x_update), (h_new, x_new) = (
+            gate.split(dim) for gate in self.gates
+        )
+        inputs, of_time, side, size = columns
+        for x in inputs.split(active):
             state = state if len(state) == len(x) else state[: len(x)]
-            gates = torch.addmm(bias, x, on_gates[dim:]).addmm_(state, on_gates[:dim])
-            reset, update = gates.sigmoid_().chunk(2, dim=1)  # eq. 3-4
-            candidate = (
-                torch.mm(x, on_candidate[dim:]).addmm_(reset * state, on_candidate[:dim]).tanh_()
-            )  # eq. 5
+            reset = torch.mm(x, x_reset).addmm_(state, h_reset).sigmoid_()  # eq. 3
+            update = nn.functional.linear(x, x_update.T, self.update_bias)
+            update = update.addmm_(state, h_update).sigmoid_()  # eq. 4
+            candidate = torch.mm(x, x_new).addmm_(reset * state, h_new).tanh_()  # eq. 5
             state = torch.lerp(state, candidate, update)  # eq. 6
             states.append(state)
-        hidden = torch.cat(states)  # (rows, d)
-        logits = torch.addmm(
-            self.attend.bias + self.time * self.attend.weight[:, 0],
-            hidden,
-            self.attend.weight[:, 1:].T,
-        )
         # Eq. 10-11. A bucket counts once for each neighbour in it.
-        weights = logits.gather(1, self.side).sigmoid().exp() * self.size
-        totals = weights.new_zeros(len(embeddings), 1).index_add(0, self.node, weights)
-        weighted = hidden * (weights / totals.index_select(0, self.node))
-        return torch.zeros_like(embeddings).index_add_(0, self.node, weighted)  # eq. 12-13
+        on_state = self.attend.weight[:, 1:].T
+        logits = of_time + torch.cat([state @ on_state for state in states])
+        weights = (logits.gather(1, side).sigmoid().exp() * size).split(active)
+        summed, total = states[-1] * weights[-1], weights[-1]
+        for state, weight in zip(states[-2::-1], weights[-2::-1], strict=True):
+            if longer := len(state) - len(summed):
+                summed, total = (nn.functional.pad(x, (0, 0, 0, longer)) for x in (summed, total))
+            summed, total = summed.addcmul(state, weight), total + weight
+        return summed * total.reciprocal()  # eq. 12-13
 
 
 class LayerAttention(nn.Module):
@@ -147,9 +164,13 @@ class LayerAttention(nn.Module):
     def forward(self, layers: list[Tensor]) -> Tensor:
         # (e W_q) . (e' W_k) = (e W_q W_k^T) . e', which takes one product instead of Z + 2.
         probe = layers[self.query_layer] @ (self.query @ self.key.T / len(self.key) ** 0.5)
-        stacked = torch.stack(layers)
-        weights = (stacked * probe).sum(dim=2, keepdim=True).softmax(dim=0)
-        return (stacked * weights).sum(dim=0)
+        weights = torch.stack([torch.linalg.vecdot(layer, probe) for layer in layers]).softmax(
+            dim=0
+        )
+        total = layers[0] * weights[0, :, None]
+        for layer, weight in zip(layers[1:], weights[1:], strict=True):
+            total = total.addcmul_(layer, weight[:, None])
+        return total
 
 
 class Stack(Encoder):

@@ -2,23 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from whenwhere.arrays import unit_rows
+from whenwhere.arrays import Array, unit_rows
 from whenwhere.graphs.bipartite import Edges, normalised, truncated_svd
-from whenwhere.graphs.sparse import Sparse
 from whenwhere.model import Dataset, Run, setting
 from whenwhere.nn.loop import Trainable, choose_device, optimise, seeded
-from whenwhere.nn.losses import SoftmaxLoss, bpr
-from whenwhere.nn.operators import as_array
-from whenwhere.sampling import draw_negatives
+from whenwhere.nn.losses import SAMPLED, SoftmaxLoss
+from whenwhere.nn.operators import as_array, gathered_dots, take
 from whenwhere.scorers.base import Scorer
+from whenwhere.scorers.links import Link
 from whenwhere.scorers.vectors import Vectors
+from whenwhere.targets import Usage, count_target
 
 # The recipe of the TA-GCCF paper's experiments, which it shares with its baselines.
 BPR_RECIPE = {
@@ -31,6 +32,9 @@ BPR_RECIPE = {
     "epochs": 1000,
 }
 BPR_RECIPE |= {"check_every": 1, "patience": 10, "decay": 0, "averaging": 0}
+# For models that score pairs, and so learn from batches of edges and not from the whole graph.
+SAMPLED_RECIPE = {"dim": 64, "batch": 16384, "lr": 0.02, "weight_lr": 0.01, "decay": 0.05}
+SAMPLED_RECIPE |= {"epochs": 40, "check_every": 2, "averaging": 0.5, "l2": 1e-5}
 
 
 class Encoder(nn.Module):
@@ -40,16 +44,28 @@ class Encoder(nn.Module):
         return embeddings
 
     def penalty(self, embeddings: Tensor) -> Tensor | float:
-        """Any further term of the loss."""
+        """Any further term of the loss. It is called after `forward`."""
         return 0.0
+
+    def begin_epoch(self) -> None:
+        """Draw or count whatever lasts for one epoch."""
+
+    def scores(self, vectors: Tensor, users: Tensor, items: Tensor) -> Tensor:
+        """(batch, candidates), for the nodes `users` (batch,) and `items` (batch, candidates)."""
+        return gathered_dots(take(vectors, users), vectors, items)
+
+    def link(self) -> Link | None:
+        """What turns a pair of final vectors into a score, if that is not their dot product."""
+        return None
 
 
 class EmbeddingModel(Trainable):
     """Subclasses supply the encoder; the start, the losses and the scorer are shared."""
 
     preset: Literal["default", "paper"] = setting("default", "'paper' sets the published recipe.")
-    loss: Literal["softmax", "bpr"] = setting(
-        "softmax", "Softmax over the whole graph per step, or BPR."
+    loss: Literal["softmax", "bpr", "logistic", "squared"] = setting(
+        "softmax",
+        "Softmax over items; or, with drawn items, bpr, logistic, or squared to predict counts.",
     )
     start: Literal["svd", "xavier"] = setting(
         "svd", "Start from the graph's singular vectors, or at random."
@@ -72,19 +88,38 @@ class EmbeddingModel(Trainable):
         "Softmax: items drawn per block of users. By default all up to 4,096 items, else 2,048.",
         ge=1,
     )
-    batch: int = setting(65536, "BPR: edges per step.", ge=1)
-    l2: float = setting(1e-4, "BPR: weight of the squared embeddings.", search=(1e-6, 1e-2), ge=0)
+    batch: int = setting(65536, "Edges per step, except for a softmax over the whole graph.", ge=1)
+    l2: float = setting(
+        1e-4, "With batches: weight of the squared embeddings.", search=(1e-6, 1e-2), ge=0
+    )
 
     presets = {"paper": BPR_RECIPE}
+    is_dot: ClassVar[bool] = True  # False if the encoder has a `link`
 
     @abstractmethod
     def encoder(self, edges: Edges, data: Dataset) -> Encoder: ...
 
+    @property
+    def _whole_graph(self) -> bool:
+        return self.loss == "softmax" and self.is_dot
+
     def searchable(self) -> dict[str, Any]:
-        idle = ("l2",) if self.loss == "softmax" else ("temperature", "item_length")
+        idle = ("l2",) if self._whole_graph else ("temperature", "item_length")
         return {
             name: declared for name, declared in super().searchable().items() if name not in idle
         }
+
+    def suited(self, nodes: int, run: Run) -> Self:
+        # A step costs nodes x dim, so on a CPU a large graph gets narrower vectors and fewer steps.
+        if self.preset == "paper" or choose_device(run.device).type != "cpu":
+            return self
+        epochs = min(self.epochs, max(15_000_000 // nodes, 20))
+        return self.defaulted(
+            dim=min(self.dim, max(10_000_000 // nodes // 16 * 16, 32)),
+            epochs=epochs,
+            check_every=min(self.check_every, max(epochs // 4, 5)),
+            negatives=self.negatives if nodes < 400_000 else 512,
+        )
 
     def memory(self, events: int, users: int, items: int) -> int:
         return 200 * events + 4 * self.dim * (users + items) * 24
@@ -96,11 +131,18 @@ class EmbeddingModel(Trainable):
         with seeded(run.seed):
             network = _Network(self._first_embeddings(matrix, run, rng), self.encoder(edges, data))
         network.to(device)
-        epoch = self._softmax_epochs if self.loss == "softmax" else self._bpr_epochs
-        for _ in optimise(self, network, epoch(network, edges, matrix, rng), run):
+        if self._whole_graph:
+            epoch, largest = self._whole_graph_epochs(network, edges, matrix, rng), 0.0
+        else:
+            log = data.log if self.predicts_counts else data.log.without_context()
+            usage = Usage.of(log, edges.n_items)
+            epoch = self._sampled_epochs(network, log.user[usage.events], usage, edges.n_users, rng)
+            largest = usage.largest * self.predicts_counts
+        for _ in optimise(self, network, epoch, run):
             with torch.no_grad():
-                users, items = self._vectors(network, edges.n_users)
-            yield Vectors.trained_on(data.log, as_array(users), as_array(items))
+                users, items = map(as_array, self._vectors(network, edges.n_users))
+            scorer = Vectors.trained_on(data.log, users, items)
+            yield replace(scorer, link=network.encoder.link(), largest_count=largest)
 
     def _first_embeddings(
         self, matrix: sparse.csr_array, run: Run, rng: np.random.Generator
@@ -117,8 +159,8 @@ class EmbeddingModel(Trainable):
 
     def _vectors(self, network: "_Network", n_users: int) -> tuple[Tensor, Tensor]:
         vectors = network.encoder(network.embeddings)
-        if self.loss == "softmax":
-            squares = (vectors * vectors).sum(dim=1) + 1e-12
+        if self._whole_graph:
+            squares = torch.linalg.vector_norm(vectors, dim=1).square() + 1e-12
             kept = squares[n_users:] ** (self.item_length / 2)
             # Some of an item's length stays, because length is how propagation carries popularity.
             lengths = torch.cat([squares.new_ones(n_users), kept / kept.mean()])
@@ -126,7 +168,7 @@ class EmbeddingModel(Trainable):
         users, items = vectors.split([n_users, len(vectors) - n_users])
         return users, items
 
-    def _softmax_epochs(
+    def _whole_graph_epochs(
         self, network: "_Network", edges: Edges, matrix: sparse.csr_array, rng: np.random.Generator
     ) -> "Epoch":
         negatives = self.negatives or (4096 if edges.n_items <= 4096 else 2048)
@@ -134,39 +176,35 @@ class EmbeddingModel(Trainable):
         temperature = self.temperature or default_temperature(edges)
 
         def epoch() -> Iterator[Tensor]:
+            network.encoder.begin_epoch()
             users, items = self._vectors(network, edges.n_users)
             yield loss(users / temperature, items) + network.encoder.penalty(network.embeddings)
 
         return epoch
 
-    def _bpr_epochs(
-        self, network: "_Network", edges: Edges, matrix: sparse.csr_array, rng: np.random.Generator
+    def _sampled_epochs(
+        self, network: "_Network", user: Array, usage: Usage, n_users: int, rng: np.random.Generator
     ) -> "Epoch":
-        had = Sparse.of(matrix)
+        (loss, drawn), embeddings, encoder = SAMPLED[self.loss], network.embeddings, network.encoder
+        target = count_target(usage.counts.data, usage.largest)
 
         def epoch() -> Iterator[Tensor]:
-            order = rng.permutation(len(edges.user))
-            negatives = draw_negatives(had, edges.user, rng)
-            # A user who has had everything has no negative; the item against itself teaches
-            # nothing.
-            negatives = np.where(negatives < 0, edges.item, negatives)
-            triples = np.stack([edges.user, edges.item + edges.n_users, negatives + edges.n_users])
-            for nodes in (
-                torch.from_numpy(triples[:, order])
-                .to(network.embeddings.device)
-                .split(self.batch, dim=1)
-            ):
-                vectors = network.encoder(network.embeddings).index_select(0, nodes.flatten())
-                uses = (
-                    torch.bincount(nodes.flatten(), minlength=len(network.embeddings))
-                    / nodes.shape[1]
+            encoder.begin_epoch()
+            order = rng.permutation(len(user))
+            for rows in np.split(order, range(self.batch, len(order), self.batch)):
+                listed = np.column_stack(
+                    [usage.counts.indices[rows], usage.draw_unused(rows, drawn, rng)]
                 )
-                size = uses @ network.embeddings.square().sum(dim=1) / 2
-                yield (
-                    bpr(*vectors.chunk(3))
-                    + self.l2 * size
-                    + network.encoder.penalty(network.embeddings)
+                users, items, wanted = (
+                    torch.from_numpy(array).to(embeddings.device)
+                    for array in (user[rows].astype(np.int64), listed + n_users, target[rows])
                 )
+                uses = torch.bincount(
+                    torch.cat([users, items.flatten()]), minlength=len(embeddings)
+                )
+                size = (uses / len(rows)) @ embeddings.square().sum(dim=1) / 2
+                scores = encoder.scores(encoder(embeddings), users, items)
+                yield loss(scores, wanted) + self.l2 * size + encoder.penalty(embeddings)
 
         return epoch
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from whenwhere.errors import WhenwhereError
-from whenwhere.model import Model, Run, setting
+from whenwhere.model import Model, Run, check_device, setting
 
 _EXPLOSION = 1000  # a loss this many times its first value is not coming back
 
@@ -39,19 +39,38 @@ class Trainable(Model):
 
 
 def choose_device(name: str) -> torch.device:
+    check_device(name)
     if name == "cuda" and not torch.cuda.is_available():
         raise WhenwhereError(
             "device='cuda' was asked for, but PyTorch finds no GPU. Use 'cpu' or 'auto'."
         )
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    torch.cuda.init()
+    return torch.device("cuda")
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed PyTorch for a while, and leave the caller's own random numbers as they were."""
-    with torch.random.fork_rng(devices=[]):
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def _mixed_precision(on_gpu: bool) -> Iterator[None]:
+    """On a GPU, dense products take 10-bit mantissas (TF32) and add in 32 bits."""
+    products = torch.backends.cuda.matmul
+    before = products.fp32_precision
+    products.fp32_precision = "tf32" if on_gpu else before
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
 
 
 def optimise(
@@ -73,7 +92,7 @@ def optimise(
     means, limit = [parameter.detach().clone() for _, parameter in named], math.inf
     for done in range(1, settings.epochs + 1):
         network.train()
-        with seeded(run.seed * 1_000_003 + done):
+        with seeded(run.seed * 1_000_003 + done), _mixed_precision(embeddings[0].is_cuda):
             for loss in epoch():
                 value = loss.item()
                 if not abs(value) < limit:

@@ -8,13 +8,40 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from whenwhere.nn.operators import SparseProduct
+from whenwhere.targets import ZEROS
 
 _BLOCK_CELLS = 2**19  # logits at a time: small enough to stay in the processor's cache
 
+# Each of these takes scores (..., batch, 1 + drawn), the used item's first, and its target
+# (batch,).
 
-def bpr(users: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
-    """Mean of -ln sigmoid(u.i - u.j) over (batch, d) rows."""
-    return nn.functional.softplus((users * (negatives - positives)).sum(dim=1)).mean()
+
+def bpr(scores: Tensor, _: Tensor) -> Tensor:
+    """Mean of -ln sigmoid(used - drawn)."""
+    return nn.functional.softplus(scores[..., 1:] - scores[..., :1]).mean()
+
+
+def logistic(scores: Tensor, _: Tensor) -> Tensor:
+    """Cross-entropy, with the used item as 1 and the drawn ones as 0."""
+    return nn.functional.softplus(torch.cat([-scores[..., :1], scores[..., 1:]], dim=-1)).mean()
+
+
+def squared(scores: Tensor, target: Tensor) -> Tensor:
+    """IMGC-GNN's eq. 24, with the drawn items as zeros."""
+    return (scores - nn.functional.pad(target[:, None], (0, scores.shape[-1] - 1))).square().mean()
+
+
+def sampled_softmax(scores: Tensor, _: Tensor) -> Tensor:
+    return -scores.log_softmax(dim=-1)[..., 0].mean()
+
+
+# By name: the loss, and how many unused items it draws for each used one.
+SAMPLED = {
+    "bpr": (bpr, 1),
+    "logistic": (logistic, 4),
+    "squared": (squared, ZEROS),
+    "softmax": (sampled_softmax, 15),
+}
 
 
 class SoftmaxLoss(nn.Module):

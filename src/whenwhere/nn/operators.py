@@ -7,11 +7,23 @@ import torch
 from torch import Tensor, nn
 
 from whenwhere.arrays import Array
+from whenwhere.graphs.bipartite import Edges, adjacency, normalised
+
+
+def weighted_sums(indptr: Tensor, indices: Tensor, weights: Tensor, dense: Tensor) -> Tensor:
+    """Sparse times dense through `embedding_bag`, several times faster than `torch.sparse`."""
+    # Detached, or PyTorch also builds indexes for a backward pass of its own.
+    return nn.functional.embedding_bag(
+        indices,
+        dense.detach().contiguous(),
+        indptr,
+        mode="sum",
+        per_sample_weights=weights.detach().contiguous(),
+        include_last_offset=True,
+    )
 
 
 class _Rows(nn.Module):
-    """Sparse times dense through `embedding_bag`, several times faster than `torch.sparse`."""
-
     indptr: Tensor
     indices: Tensor
     data: Tensor
@@ -25,15 +37,7 @@ class _Rows(nn.Module):
         self.register_buffer("data", torch.from_numpy(rows.data.astype(np.float32)))
 
     def forward(self, dense: Tensor) -> Tensor:
-        # Detached, or PyTorch also builds indexes for a backward pass of its own.
-        return nn.functional.embedding_bag(
-            self.indices,
-            dense.detach().contiguous(),
-            self.indptr,
-            mode="sum",
-            per_sample_weights=self.data,
-            include_last_offset=True,
-        )
+        return weighted_sums(self.indptr, self.indices, self.data, dense)
 
 
 class _Product(torch.autograd.Function):
@@ -60,13 +64,20 @@ class SparseProduct(nn.Module):
         return result
 
 
+def propagation(edges: Edges) -> SparseProduct:
+    """e_v -> the sum over neighbours w of e_w / sqrt(deg(v) deg(w))."""
+    return SparseProduct(adjacency(normalised(edges.matrix())), symmetric=True)
+
+
 class _GatheredDots(torch.autograd.Function):
     """Both gradients are sparse products, so neither needs a (batch, candidates, d) tensor."""
 
     @staticmethod
     def forward(ctx: Any, queries: Tensor, table: Tensor, rows: Tensor) -> Tensor:
         ctx.save_for_backward(queries, table, rows)
-        blocks = zip(queries.split(256), rows.split(256), strict=True)
+        # On a CPU, few enough at a time that their gathered rows stay in its cache.
+        block = 2**18 // table.shape[1] // rows.shape[1] + 1 if table.is_cpu else len(rows)
+        blocks = zip(queries.split(block), rows.split(block), strict=True)
         return torch.cat(
             [
                 (nn.functional.embedding(some, table) * query[:, None]).sum(2)
@@ -97,6 +108,25 @@ def gathered_dots(queries: Tensor, table: Tensor, rows: Tensor) -> Tensor:
     """(batch, candidates): each query (batch, d) against its own rows of a table."""
     result: Tensor = _GatheredDots.apply(queries, table, rows)  # type: ignore[no-untyped-call]
     return result
+
+
+def take(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, with a faster gradient."""
+    return table.index_select(0, rows.flatten()).view(*rows.shape, -1)
+
+
+def with_bias(layer: Any) -> Array:
+    """A linear layer as (inputs + 1, outputs), its bias last."""
+    return np.vstack([as_array(layer.weight).T, as_array(layer.bias)])
+
+
+def near_identity(dim: int, gain: float = 1.0) -> nn.Linear:
+    """A layer that starts by passing its input on, so that a good start is not scrambled."""
+    layer = nn.Linear(dim, dim)
+    with torch.no_grad():
+        layer.weight.mul_(0.1).add_(gain * torch.eye(dim))
+        layer.bias.zero_()
+    return layer
 
 
 def as_array(tensor: Tensor) -> Array:

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import matplotlib
@@ -11,6 +12,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
+from whenwhere.experiment.papers.findings import Plot
 from whenwhere.experiment.results import Comparison
 from whenwhere.selection import K
 
@@ -40,21 +42,45 @@ def charts(comparison: Comparison) -> dict[str, str]:
         "places": (data.get("places"), _places, 4.5, 3.8),
         "rhythm": (data.get("rhythm"), _rhythm, 4.5, 3.8),
     }
-    images = {}
+    return {
+        name: _image(partial(draw, content, metric), width, height)
+        for name, (content, draw, width, height) in wanted.items()
+        if content
+    }
+
+
+def _image(draw: Callable[[Figure], None], width: float, height: float) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the tables show every script; this font cannot
-        for name, (content, draw, *size) in wanted.items():
-            if content:
-                figure, out = Figure(figsize=(size[0], size[1]), layout="constrained"), io.BytesIO()
-                draw(figure, content, metric)
-                figure.savefig(out, format="svg", metadata={"Date": None, "Creator": None})
-                images[name] = (
-                    "data:image/svg+xml;base64," + base64.b64encode(out.getvalue()).decode()
+        figure, out = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
+        draw(figure)
+        figure.savefig(out, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(out.getvalue()).decode()
+
+
+def panels(plots: list[Plot]) -> str:
+    """A data URL of these plots side by side. They share one legend."""
+
+    def draw(figure: Figure) -> None:
+        for axes, plot in zip(figure.subplots(1, len(plots), squeeze=False)[0], plots, strict=True):
+            largest = max(max(values[-1]) for values in plot.series.values())
+            drawn = [
+                axes.scatter(
+                    x, y, [8 + 200 * n / largest for n in sizes[0]] if sizes else 12, alpha=0.7
                 )
-    return images
+                if plot.dots
+                else axes.plot(x, y, ".-")[0]
+                for x, y, *sizes in plot.series.values()
+            ]
+            axes.set(xlabel=plot.x, ylabel=plot.y)
+        figure.legend(
+            drawn, [name[:40] for name in plot.series], loc="outside right upper", frameon=False
+        )
+
+    return _image(draw, 9, 3)
 
 
-def _leaderboard(figure: Figure, board: list[dict[str, Any]], metric: str) -> None:
+def _leaderboard(board: list[dict[str, Any]], metric: str, figure: Figure) -> None:
     axes = figure.subplots()
     for place, row in enumerate(board):
         colour = _BLUE if row["p"] is None or row["p"] >= 0.05 else _GREY
@@ -64,7 +90,7 @@ def _leaderboard(figure: Figure, board: list[dict[str, Any]], metric: str) -> No
     axes.set(xlabel=metric, ylim=(len(board) - 0.5, -0.5), xlim=(0, None))
 
 
-def _cost(figure: Figure, board: list[dict[str, Any]], metric: str) -> None:
+def _cost(board: list[dict[str, Any]], metric: str, figure: Figure) -> None:
     panels = figure.subplots(1, 2, sharey=True)
     for axes, cost, label in zip(
         panels, ("fit_s", "request_ms"), ("Seconds to fit", "Milliseconds per request"), strict=True
@@ -84,7 +110,7 @@ def _cost(figure: Figure, board: list[dict[str, Any]], metric: str) -> None:
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
 
 
-def _curves(figure: Figure, curves: dict[str, Any], _: str) -> None:
+def _curves(curves: dict[str, Any], _: str, figure: Figure) -> None:
     axes = figure.subplots()
     for label, fit in curves.items():
         axes.plot(fit["seconds"], fit["curve"], ".-", label=label[:40])
@@ -92,7 +118,7 @@ def _curves(figure: Figure, curves: dict[str, Any], _: str) -> None:
     figure.legend(loc="outside right upper", frameon=False)
 
 
-def _places(figure: Figure, places: dict[str, Any], _: str) -> None:
+def _places(places: dict[str, Any], _: str, figure: Figure) -> None:
     axes, counts = figure.subplots(), np.ma.masked_equal(places["events"], 0)
     aspect = 1 / max(np.cos(np.radians(np.mean(places["extent"][2:]))), 0.1)
     image = axes.imshow(
@@ -109,7 +135,7 @@ def _places(figure: Figure, places: dict[str, Any], _: str) -> None:
     figure.colorbar(image, label="Events", shrink=0.7, format="{x:g}").minorticks_off()
 
 
-def _rhythm(figure: Figure, rhythm: list[list[int]], _: str) -> None:
+def _rhythm(rhythm: list[list[int]], _: str, figure: Figure) -> None:
     axes = figure.subplots()
     image = axes.imshow(
         rhythm, "Blues", aspect="auto", extent=(0, 24, 6.5, -0.5), interpolation="none"

@@ -75,7 +75,7 @@ class Ranked(NamedTuple):
 
     @staticmethod
     def because(reason: Reason, items: Array, scores: Array) -> "Ranked":
-        return Ranked(items, scores, np.full(items.shape, reason, np.int8))
+        return Ranked(items, scores, np.zeros(items.shape, np.int8) + np.int8(reason))
 
 
 @kernel
@@ -125,7 +125,7 @@ class Scorer(ABC):
 
     def block_size(self) -> int:
         """How many requests to rank at a time."""
-        return int(np.clip(2**23 // max(self.history.n_items, 1), 8, 256))
+        return min(max(2**23 // (self.history.n_items + 1), 8), 256)
 
     def observe(self, log: Log) -> None:  # noqa: B027
         """Follow an update: events that the history has just taken, and any new ids."""

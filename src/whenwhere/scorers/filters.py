@@ -14,10 +14,12 @@ from whenwhere.data.timelines import Spans
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.parallel import kernel
 from whenwhere.scorers.base import Filters, Ranked, Requests, Scorer, require, with_repeats_marked
-from whenwhere.scorers.products import best_products
+from whenwhere.scorers.products import product
 from whenwhere.scorers.reasons import Reason
+from whenwhere.topk import top_k
 
 FLOOR = 0.1  # what the oldest events still weigh
+_SPARE = 8
 
 
 def history_rows(past: Spans, n_items: int, half_life: float | None) -> Sparse:
@@ -71,7 +73,7 @@ class ItemWeights(Scorer):
         )
 
     def block_size(self) -> int:
-        return int(np.clip(2**21 // self._n_items, 8, 256))
+        return min(max(2**21 // self._n_items, 8), 256)
 
     def rank(self, requests: Requests, filters: Filters, k: int) -> Ranked:
         rows = history_rows(requests.past, self._n_items, self.half_life)
@@ -141,9 +143,14 @@ class Spectral(Scorer):
             self.vectors, threads=False
         )
         filters = filters._replace(blocked=filters.blocked[:n_items] | (scale == 0))
-        items, scores = best_products(
-            queries, self.vectors, self.vectors.T, requests.past, filters, k, smooth
-        )
+        # BLAS rounds differently for different batch sizes, which would swap near ties. So it only
+        # shortlists, and the shortlist is scored again in a fixed order.
+        shortlist, _ = filters.best(queries @ self.vectors.T + smooth, requests.past, k + _SPARE)
+        shortlist.sort(axis=1)
+        exact = np.take_along_axis(smooth, shortlist, 1)
+        _add_products(queries, self.vectors, shortlist, exact)
+        places, scores = top_k(exact, np.zeros(k + _SPARE, bool), k)
+        items = np.where(places < 0, -1, np.take_along_axis(shortlist, places, 1))
         items[np.bincount(owner, rows.data, requests.size) == 0] = -1
         return with_repeats_marked(
             Ranked.because(Reason.SIMILAR_USERS, items, scores), requests.past, filters
@@ -159,6 +166,13 @@ class Spectral(Scorer):
             )
             before, term = term, after
         return np.asarray(total)
+
+
+@kernel
+def _add_products(queries: Array, vectors: Array, items: Array, scores: Array) -> None:
+    for row in range(len(items)):
+        for place, item in enumerate(items[row]):
+            scores[row, place] += product(queries[row], vectors[item]) if item >= 0 else -np.inf
 
 
 @kernel

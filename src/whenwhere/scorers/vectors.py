@@ -7,10 +7,14 @@ import numpy as np
 from whenwhere.arrays import Array, unit_rows, with_room
 from whenwhere.data.history import History
 from whenwhere.data.log import Log
+from whenwhere.parallel import kernel
+from whenwhere.scorers import quantised
 from whenwhere.scorers.base import Filters, Ranked, Requests, Scorer, require, with_repeats_marked
 from whenwhere.scorers.folding import learn_mapping, mapped, summarise
-from whenwhere.scorers.products import best_products
+from whenwhere.scorers.links import Link
+from whenwhere.scorers.quantised import Quantised
 from whenwhere.scorers.reasons import Reason
+from whenwhere.scorers.search import Search
 
 
 def _empty() -> Array:
@@ -29,6 +33,9 @@ class Vectors(Scorer):
     user_mapping: Array = field(default_factory=_empty)
     item_mapping: Array = field(default_factory=_empty)
     explained: Array = field(default_factory=_empty)
+    link: Link | None = None
+    largest_count: float = 0  # if scores predict counts, what a score of 1 stands for
+    index: Quantised | None = None  # from `finish`, for a very large catalogue
 
     @staticmethod
     def trained_on(log: Log, users: Array, items: Array) -> "Vectors":
@@ -46,13 +53,19 @@ class Vectors(Scorer):
         require(
             self.users.shape == (len(self.user_events), width),
             len(self.items) == len(self.item_events) <= history.n_items,
+            self.users.dtype == self.items.dtype == np.float32,
             self.user_mapping.shape == self.item_mapping.shape in ((0, 0), (width + 1, width)),
         )
+        if self.link is not None:
+            self.link.check(width)
+        if self.index is not None:
+            self.index.check(*self.items.shape)
         self._weights = np.where(
             self.item_events > 0, np.maximum(self.item_events, 1) ** -0.5, 0
         ).astype(np.float32)
         self._items, self._unscored = self.items, self.item_events == 0
-        self._columns = self.items.T.copy()
+        self.search = Search(self.items, self.item_events > 0, self.index)
+        self._columns = self.items.T.copy() if self.link else _empty()
         self._fans: dict[int, Array] = {}  # of each new item: summed user directions, then a count
         if (
             self.item_mapping.size
@@ -61,6 +74,10 @@ class Vectors(Scorer):
             self.observe(history.everything())
 
     def finish(self) -> None:
+        self.learn_folding()
+        self._build_index()
+
+    def learn_folding(self) -> None:
         summaries = summarise(self.history.by_user, self.items, self._weights)[: len(self.users)]
         self.user_mapping = learn_mapping(summaries, self.users)
         self.explained = (summaries @ self.user_mapping).astype(np.float16)
@@ -69,6 +86,14 @@ class Vectors(Scorer):
         )
         summaries = np.column_stack([unit_rows(fans), self.item_events > 0]).astype(np.float32)
         self.item_mapping = learn_mapping(summaries, self.items)
+
+    def _build_index(self) -> None:
+        if self.link is None and np.count_nonzero(self.item_events) >= quantised.FROM_ITEMS:
+            users = np.flatnonzero(self.user_events)
+            users = users[:: len(users) // 300 + 1]
+            past, filters = self.history.past(users), Filters.of(len(users), True, self._unscored)
+            best, _ = self.search.exact(self.users[users], past, filters, quantised.K)
+            self.index = self.search.index = Quantised.of(self.items, self.users[users], best)
 
     def untrained(self, items: Array) -> Array:
         return np.asarray(
@@ -110,9 +135,12 @@ class Vectors(Scorer):
             sums[:, -1:] / (sums[:, -1:] + 1)
         )
         self._unscored[items] = False
-        if self._columns.shape[1] < len(self._items):
-            self._columns = self._items.T.copy()
-        self._columns[:, items] = self._items[items].T
+        self.search.vectors = self._items
+        self.search.folded = np.union1d(self.search.folded, items).astype(np.int32)
+        if self.link is not None:
+            if self._columns.shape[1] < len(self._items):
+                self._columns = self._items.T.copy()
+            self._columns[:, items] = self._items[items].T
 
     def forget(self, user: int) -> None:
         if user < len(self.users):
@@ -122,12 +150,11 @@ class Vectors(Scorer):
     def queries(self, requests: Requests) -> Array:
         """Each request's vector; zeros where nothing is known to make one from."""
         user, past = requests.moments.user, requests.past
-        trained = np.where(
-            (user >= 0) & (user < len(self.users)), self.user_events.take(user, mode="clip"), 0
+        vectors, trained, changed = _look_up(
+            self.users, self.user_events, user, past.start, past.stop
         )
-        vectors, events = self.users.take(user, axis=0, mode="clip"), past.stop - past.start
-        changed = np.flatnonzero((events != trained) | (trained == 0))
         if len(changed) and self.user_mapping.size:
+            events = past.stop - past.start
             folded = mapped(
                 summarise(past.take(changed), self.items, self._weights), self.user_mapping
             )
@@ -135,25 +162,57 @@ class Vectors(Scorer):
             extra = vectors[changed] - self.explained.take(user[changed], axis=0, mode="clip")
             share = np.minimum(trained[changed] / np.maximum(events[changed], 1), 1)
             vectors[changed] = folded + share[:, None] * extra
-        else:
-            vectors[trained == 0] = 0
         return vectors
 
+    def block_size(self) -> int:
+        return 256 if self.link is None else super().block_size()
+
     def rank(self, requests: Requests, filters: Filters, k: int) -> Ranked:
-        queries, items = self.queries(requests), self._items[: self.history.n_items]
-        filters = filters._replace(
-            blocked=filters.blocked[: len(items)] | self._unscored[: len(items)]
-        )
-        best, scores = best_products(
-            queries, items, self._columns[:, : len(items)], requests.past, filters, k
-        )
-        best[~queries.any(axis=1)] = -1
+        queries = self.queries(requests)
+        if self.link is None:
+            best, scores = self.search.best(queries, requests.past, filters, k)
+        else:
+            size = min(len(self._items), self.history.n_items)
+            table = np.stack([self.link.scores(query, self._columns)[:size] for query in queries])
+            table[:, self._unscored[:size]] = table[~queries.any(axis=1)] = -np.inf
+            best, scores = filters.best(table, requests.past, k)
         return with_repeats_marked(
             Ranked.because(Reason.SIMILAR_USERS, best, scores), requests.past, filters
         )
+
+    def predict(self, requests: Requests, request: Array, items: Array) -> Array:
+        """The scores of each row of `items`, for that row's `request`."""
+        queries = self.queries(requests)[request]
+        vectors = self.item_vectors(items.ravel()).reshape(*items.shape, -1)
+        if self.link is None:
+            return np.asarray(np.einsum("nd,ncd->nc", queries, vectors))
+        pairs = zip(queries, vectors, strict=True)
+        return np.stack([self.link.scores(query, theirs.T.copy()) for query, theirs in pairs])
 
     def similar(self, item: int) -> Array:
         if item >= len(self._items) or self._unscored[item]:
             return super().similar(item)
         directions = unit_rows(self._items[: self.history.n_items])
         return np.where(self._unscored[: len(directions)], -1, directions @ directions[item])
+
+
+@kernel
+def _look_up(
+    table: Array, events: Array, users: Array, start: Array, stop: Array
+) -> tuple[Array, Array, Array]:
+    """Trained vectors or zeros, the events behind each, and the rows whose past
+    has changed since.
+    """
+    vectors, trained = (
+        np.zeros((len(users), table.shape[1]), np.float32),
+        np.zeros(len(users), np.int64),
+    )
+    changed, size = np.empty(len(users), np.int64), 0
+    for row, user in enumerate(users):
+        if 0 <= user < len(table) and events[user]:
+            trained[row] = events[user]
+            for column in range(table.shape[1]):
+                vectors[row, column] = table[user, column]
+        changed[size] = row
+        size += stop[row] - start[row] != trained[row]
+    return vectors, trained, changed[:size]

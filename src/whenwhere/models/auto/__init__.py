@@ -59,7 +59,7 @@ class Auto(Ensemble):
     def assemble(self, data: Dataset, valid: Log | None, run: Run) -> tuple[Scorer, dict[str, Any]]:
         log, rng = data.log.take(data.log.order()), run.rng()
         data, step = data._replace(log=log), max(log.size // _POOLS, 1)
-        further = [configure(name) for name in self.signals]
+        further = [configure(name).suited(sum(data.catalogue.shape), run) for name in self.signals]
         for model in further:
             if model.needs_time and not log.has_time:
                 raise WhenwhereError(f"The signal {model.name} needs times, and this log has none.")

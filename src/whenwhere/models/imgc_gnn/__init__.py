@@ -1,7 +1,7 @@
 """IMGC-GNN: users, contexts and items learnt from their attributes and from their interactions."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
@@ -14,14 +14,15 @@ from whenwhere.data.history import History
 from whenwhere.model import Dataset, Run, setting
 from whenwhere.models.imgc_gnn.batches import Batch, Sampler
 from whenwhere.models.imgc_gnn.graphs import KINDS, Graphs, build_graphs
-from whenwhere.models.imgc_gnn.network import Network, NodeTower, Prediction, take
+from whenwhere.models.imgc_gnn.network import Network, NodeTower, Prediction
 from whenwhere.nn.loop import Trainable, choose_device, optimise, seeded
-from whenwhere.nn.operators import as_array
+from whenwhere.nn.losses import sampled_softmax, squared
+from whenwhere.nn.operators import as_array, take
 from whenwhere.scorers.base import Scorer
 from whenwhere.scorers.contextual import counts as c
 from whenwhere.scorers.contextual.scorer import Contextual
 from whenwhere.scorers.vectors import Vectors
-from whenwhere.targets import ZEROS, count_target
+from whenwhere.targets import ZEROS, Usage, count_target
 
 _DEFAULT = {
     "dim": 32,
@@ -114,6 +115,17 @@ class ImgcGnn(Trainable):
     def _in_order(cls, hours: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(sorted({*hours}))
 
+    def suited(self, nodes: int, run: Run) -> Self:
+        # A step costs as much as the graph is large, so a large one takes fewer and larger steps.
+        fewer = min(nodes // 250_000 + 1, 4)
+        if fewer == 1 or self.batches is None or choose_device(run.device).type != "cpu":
+            return self
+        return self.defaulted(
+            batches=-(-self.batches // fewer),
+            batch=self.batch * fewer,
+            check_every=self.check_every * fewer,
+        )
+
     def memory(self, events: int, users: int, items: int) -> int:
         return 700 * events + 4 * self.dim * (users + items) * 40
 
@@ -143,15 +155,25 @@ class ImgcGnn(Trainable):
         largest = float(graphs.interactions.uses.max())
         targets = count_target(graphs.interactions.uses, largest)[graphs.interaction_of]
 
+        usage = (
+            Usage.of(data.log, history.n_items, self.cell, self.periods)
+            if self.predicts_counts
+            else None
+        )
+
         def epoch() -> Iterator[Tensor]:
-            size = data.log.size
+            # Counts are fitted once per (user, context, item), and rankings once per event.
+            events = np.arange(data.log.size) if usage is None else usage.events
+            size = len(events)
             order = (
                 rng.permutation(size)
                 if self.batches is None
                 else rng.integers(size, size=min(self.batch, size) * self.batches)
             )
             for rows in np.array_split(order, self.batches or -(-size // self.batch)):
-                yield self._loss(network, sampler.batch(rows), totals, targets[rows], rng)
+                zeros = None if usage is None else usage.draw_unused(rows, ZEROS, rng)
+                batch = sampler.batch(events[rows], zeros)
+                yield self._loss(network, batch, totals, targets[events[rows]], rng)
 
         for _ in optimise(self, network, epoch, run):
             yield _scorer(network, graphs, data, item_users, largest)
@@ -171,14 +193,13 @@ class ImgcGnn(Trainable):
         blank = cold_users & (rng.random(len(cold_users)) < 0.6)
         batch.counts[blank, :, : c.OTHERS_CELL] = batch.activity[blank] = 0
         batch.counts[cold_items[batch.items], : c.NEAR] = 0
-        columns: Any = slice(None) if self.loss == "softmax" else [0, *range(-ZEROS, 0)]
         arrays = (
             batch.user,
             batch.context,
             c.squash_totals(batch.activity),
-            batch.items[:, columns],
-            c.squash(batch.counts[:, columns]),
-            batch.correction[:, columns],
+            batch.items,
+            c.squash(batch.counts),
+            batch.correction,
             targets,
         )
         user, context, activity, chosen, counts, correction, target = (
@@ -186,11 +207,11 @@ class ImgcGnn(Trainable):
         )
         asking = torch.cat([take(users, user), take(contexts, context), activity[:, None]], dim=1)
         scores = network.head(asking, items, totals * ~cold[2][:, None], chosen, counts)
-        if self.loss == "softmax":
-            loss = -(scores + correction).log_softmax(dim=1)[:, 0].mean()
-        else:  # eq. 24, with the drawn items as zeros
-            wanted = torch.nn.functional.pad(target[:, None], (0, ZEROS))
-            loss = (scores - wanted)[correction.isfinite()].square().mean()
+        loss = (
+            squared(scores, target)
+            if self.predicts_counts
+            else sampled_softmax(scores + correction, target)
+        )
         return (
             loss + self.l2 * sum(p.square().sum() for p in network.parameters())
             if self.l2

@@ -43,22 +43,27 @@ class Sampler:
         odds = np.sqrt(np.bincount(log.item, minlength=len(graphs.sides[2].tokens)))
         self.chance = odds / odds.sum()
 
-    def batch(self, rows: Array) -> Batch:
+    def batch(self, rows: Array, given: Array | None = None) -> Batch:
+        """Each event against its row of the `given` items, or else against some drawn here."""
         log, graphs, rng, size = self.log, self.graphs, self.rng, len(rows)
         user, context = log.user[rows], graphs.context_of[rows, rng.choice(4, size, p=_FORMS)]
         first, last = self.by_user.start[user], self.by_user.stop[user]
-        drawn = rng.choice(
-            len(self.chance), (size, _RANDOM + _COUNTED * (self.counts is None)), p=self.chance
+        hard = _COUNTED * (self.counts is not None and given is None)
+        drawn = (
+            rng.choice(len(self.chance), (size, _RANDOM + _COUNTED - hard), p=self.chance)
+            if given is None
+            else given
         )
-        width, start = 1 + _COUNTED + _RANDOM, 1 + _COUNTED * (self.counts is not None)
+        width, start = 1 + hard + drawn.shape[1], 1 + hard
         items, correction = (
             np.zeros((size, width), np.int64),
             np.full((size, width), -np.inf, np.float32),
         )
         items[:, 0], items[:, start:], correction[:, 0] = log.item[rows], drawn, 0
-        correction[:, start:] = np.where(
-            drawn == items[:, :1], -np.inf, -np.log(drawn.shape[1] * self.chance[drawn])
-        )
+        if given is None:
+            correction[:, start:] = np.where(
+                drawn == items[:, :1], -np.inf, -np.log(drawn.shape[1] * self.chance[drawn])
+            )
         batch = Batch(
             user,
             context,
@@ -77,6 +82,7 @@ class Sampler:
                     spans,
                     graphs.grid.contexts,
                     luck,
+                    hard,
                     c.new_tally(),
                     batch,
                     start,
@@ -95,12 +101,13 @@ def _fill(
     spans: Array,
     contexts: Array,
     luck: Array,
+    hard: int,
     tally: Tally,
     batch: Batch,
     start: int,
     stop: int,
 ) -> None:
-    """Add counts, and candidates from among the items that have counts: those are the hard ones."""
+    """Add counts, and up to `hard` candidates from among the items that have counts."""
     for n in range(start, stop):
         span, context, items = spans[n], batch.context[n], batch.items[n]
         if log.time[span[3]] != NO_TIME:
@@ -110,17 +117,17 @@ def _fill(
         total = 0.0
         for row in range(FIRST, tally.size[0]):
             total += _hardness(tally.sums[row]) * (tally.keys[row] != items[0])
-        for place in range(1 + _COUNTED, len(items)):
+        for place in range(1 + hard, len(items)):
             if _hardness(tally.sums[find(tally, items[place])]):
                 batch.correction[n, place] = -np.inf  # it belongs to the other draw
         # Systematic sampling: one random start, then even steps through the summed chances.
         position, place = luck[n], 1
         for row in range(FIRST, tally.size[0] if total else 0):
-            chance = min(_COUNTED * _hardness(tally.sums[row]) / total, 1.0) * (
+            chance = min(hard * _hardness(tally.sums[row]) / total, 1.0) * (
                 tally.keys[row] != items[0]
             )
             position += chance
-            if position >= 1 and place <= _COUNTED:
+            if position >= 1 and place <= hard:
                 items[place], batch.correction[n, place] = tally.keys[row], -np.log(chance)
                 position, place = position - 1, place + 1
         for place in range(len(items)):

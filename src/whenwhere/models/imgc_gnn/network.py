@@ -2,17 +2,21 @@
 numbers are the paper's.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from whenwhere.arrays import Array
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.models.imgc_gnn.graphs import Side
-from whenwhere.nn.operators import SparseProduct, as_array, gathered_dots
+from whenwhere.nn.operators import (
+    SparseProduct,
+    as_array,
+    gathered_dots,
+    near_identity,
+    take,
+    with_bias,
+)
 from whenwhere.scorers.contextual.counts import CELL, N_COUNTS, NEAR
 from whenwhere.scorers.contextual.head import Head
 from whenwhere.scorers.contextual.tower import Tower, attend
@@ -20,14 +24,6 @@ from whenwhere.scorers.contextual.tower import Tower, attend
 _FRESH = (
     2048  # nodes per step, at least, whose neighbourhoods are recomputed; the rest reuse theirs
 )
-
-
-def take(table: Tensor, rows: Tensor) -> Tensor:
-    return table.index_select(0, rows.flatten()).view(*rows.shape, -1)
-
-
-def with_bias(layer: Any) -> Array:
-    return np.vstack([as_array(layer.weight).T, as_array(layer.bias)])
 
 
 class NodeTower(nn.Module):
@@ -55,14 +51,9 @@ class NodeTower(nn.Module):
         self.token_embeddings = nn.Parameter(0.1 * torch.randn(side.by_token.n_rows, dim))
         self.id_embeddings = nn.Parameter(0.05 * torch.randn(size, dim))
         self.low = nn.ModuleList(nn.Linear(2 * dim, dim) for _ in range(layers))
-        self.high = nn.ModuleList(nn.Linear(dim, dim) for _ in range(layers))
-        self.out = nn.Linear(dim, dim)
+        self.high = nn.ModuleList(near_identity(dim, 0.7) for _ in range(layers))
+        self.out = near_identity(dim, 0.7)
         self.pooled = nn.Linear(3 * dim, dim, bias=False) if interactions else None
-        for layer in (*self.high, self.out):
-            assert isinstance(layer, nn.Linear)
-            with torch.no_grad():
-                layer.weight.mul_(0.1).add_(0.7 * torch.eye(dim))
-                layer.bias.zero_()
         self.register_buffer("neighbours", torch.from_numpy(side.neighbours).long())
         self.register_buffer("alike", torch.from_numpy(side.alike).long())
         self.register_buffer("unused", torch.from_numpy(side.activity == 0))

@@ -14,11 +14,13 @@ def _numbered(name: str, fields: str) -> Any:
 _OWN_SUMS = """
     count last_hours last_days last_weeks last_months last_few last_dozens
     at_hour near_hour hour_and_day_kind same_weekday on_the_dot hour_lately weekly
+    in_small in_small_lately in_small_at_hour
     follows follows_at_hour after_like_gap with_last
     here near_here here_at_hour same_context like_context
 """
 OWN = _numbered(
-    "Own", _OWN_SUMS + "visits hour_visits age active_age steps_ago previous_age first_age"
+    "Own",
+    _OWN_SUMS + "visits hour_visits age active_age steps_ago previous_age first_age first_steps",
 )
 N_OWN_SUMS = len(_OWN_SUMS.split())
 
@@ -42,15 +44,13 @@ F = _numbered(
     + _CROWD_SUMS
     + """
     had share share_lately share_at_hour share_of_hour share_of_follows share_of_gap
-    visits hour_visits age steps_ago first_age last_gap usual_gap overdue
-    events events_hour events_day events_week events_month
-    events_in_users_time
-    item_idle item_age unused distinct_share users users_lately
-    item_at_hour item_near_hour item_day_kind
-    placed distance closeness from_last from_usual among_usual among_at_hour
-    taste taste_sharp taste_lately taste_last
-    tokens_at_hour tokens_last_few tokens_crowd_hour
-    user_events user_variety user_idle user_loyalty clock_known hour weekend moved
+    visits hour_visits age steps_ago first_age last_gap usual_gap overdue rate_since_first
+    steps_overdue item_returns item_alone tokens_returns events events_hour events_day events_week
+    events_month events_in_users_time item_idle item_age unused distinct_share users users_lately
+    item_at_hour item_near_hour item_day_kind placed distance closeness from_last from_usual
+    among_usual among_at_hour taste taste_sharp taste_lately taste_last tokens_at_hour
+    tokens_last_few tokens_crowd_hour user_events user_variety user_idle user_loyalty clock_known
+    hour weekend moved
     """
     + " ".join(
         f"{kind}_{group}"

@@ -46,6 +46,7 @@ class Pool(NamedTuple):
     place: Array
     token_share: Array  # (tokens,)
     token_hours: Array  # (tokens, HOUR_BINS), 1 where a token is as common as at other hours
+    habits: Array  # (items, 3); see `_habits`
 
 
 @kernel
@@ -156,11 +157,12 @@ class CrowdIndex:
             self._pooled_until = max(self._pooled_until, int(log.time[-1]))
             # A user counts once per item, or one person's home would outrank a station.
             pairs = (log.user.astype(np.int64) << 32 | log.item)[::-1]
-            age = np.unique(pairs, return_index=True)[1]
+            _, age, uses = np.unique(pairs, return_index=True, return_counts=True)
+            habits = _habits(log, log.item[size - 1 - age], uses, catalogue.item_tokens)
             log, weight = log.take(size - 1 - age), (1 + 12 * age / size) ** -1.5
             trend = np.bincount(log.item, weight, self.history.n_items)
         else:
-            log, weight = Log.of(0), np.empty(0)
+            log, habits = Log.of(0), np.empty((0, 3))
             untimed = self.history.latest == NO_TIME
             trend = self.history.popularity * untimed
         items = np.argsort(-trend, kind="stable")[: min(POOL_SIZE, np.count_nonzero(trend))]
@@ -183,8 +185,30 @@ class CrowdIndex:
             * np.bincount(bins, minlength=HOUR_BINS)
             / max(len(bins), 1)
         )
-        arrays = (trend[items], place[items], share[1:], ((used + 2) / (expected + 2))[1:])
+        arrays = (trend[items], place[items], share[1:], ((used + 2) / (expected + 2))[1:], habits)
         return Pool(items.astype(np.int32), *(array.astype(np.float32) for array in arrays))
+
+
+def _habits(log: Log, item: Array, uses: Array, tokens: Array) -> Array:
+    """For each item: how much its users come back to it, how much of a basket it usually is, and
+    how much they come back to items with its attributes.
+
+    `log` is in time order. `item` and `uses` describe its distinct (user, item) pairs.
+    """
+    n_items = len(tokens)
+    basket = np.cumsum(np.append(0, (np.diff(log.time) != 0) | (np.diff(log.user) != 0)))
+    share = 1 / np.bincount(basket)[basket]
+    alone = (np.bincount(log.item, share, n_items) + 3 * share.mean()) / (
+        np.bincount(log.item, minlength=n_items) + 3
+    )
+    returns, users = np.bincount(item, np.log(uses), n_items), np.bincount(item, minlength=n_items)
+    alike = np.full(n_items, returns.sum() / users.sum())
+    by_slot = [
+        ((np.bincount(values, returns) + 10 * alike[0]) / (np.bincount(values, users) + 10))[values]
+        for values in tokens.T + 1
+    ]
+    alike = np.mean(by_slot, axis=0) if by_slot else alike
+    return np.column_stack([(returns + 3 * alike) / (users + 3), alone, alike])
 
 
 def own_clock(at: Array, latest: Array) -> Array:

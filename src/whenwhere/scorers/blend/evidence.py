@@ -98,7 +98,7 @@ def visible(lists: Spans, key: int, before: int) -> tuple[int, int]:
 @inner
 def sum_own(past: Log, at: Moment, context: Array, own: Tally) -> None:
     """Items enter `own` latest first."""
-    steps, anchor, newer, active = 0, -math.inf, 0.0, 0.0
+    steps, anchor, newer, active, basket = 0, -math.inf, 0.0, 0.0, 1
     idle = (at.now - float(past.time[at.last - 1])) / HOUR + 0.2 if at.last > at.first else 0.0
     for row in range(at.last - 1, max(at.first, at.last - OWN_EVENTS) - 1, -1):
         sums, weight = own.sums[entry(own, past.item[row])], past.weight[row]
@@ -107,11 +107,15 @@ def sum_own(past: Log, at: Moment, context: Array, own: Tally) -> None:
         # short one.
         active, newer = active + min(age - newer, _LONGEST_PAUSE), age
         steps += row + 1 < at.last and past.time[row] != past.time[row + 1]
+        if row + 1 == at.last or past.time[row] != past.time[row + 1]:
+            basket = 1
+            while row - basket >= at.first and past.time[row - basket] == past.time[row]:
+                basket += 1
         if sums[OWN.visits] == 0:
             sums[OWN.age], sums[OWN.active_age], sums[OWN.steps_ago] = age, active, steps
         elif sums[OWN.visits] == 1:
             sums[OWN.previous_age] = active
-        sums[OWN.first_age] = active
+        sums[OWN.first_age], sums[OWN.first_steps] = active, steps
         sums[OWN.visits] += 1
         sums[OWN.count] += weight
         weight = math.sqrt(weight)
@@ -133,6 +137,11 @@ def sum_own(past: Log, at: Moment, context: Array, own: Tally) -> None:
             weight * bell(apart * apart / 6) * ((hour >= 120) == (at.hour >= 120))
         )
         sums[OWN.same_weekday] += weight * bell(hours_apart(hour, at.hour, 168) ** 2 / 50)
+
+        # What is bought alone makes up whole trips, and so is likelier to be all that is wanted.
+        sums[OWN.in_small] += weight / basket
+        sums[OWN.in_small_lately] += fade(steps / 12) / math.sqrt(basket)
+        sums[OWN.in_small_at_hour] += weight * near_hour / basket
 
         sums[OWN.on_the_dot] += weight * bell(apart * apart / 0.2)
         sums[OWN.hour_lately] += fade(active / 300) * bell(apart * apart / 5)

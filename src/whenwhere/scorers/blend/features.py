@@ -209,7 +209,10 @@ def _describe_own(item: int, at: Moment, work: Workspace, x: Array) -> None:
             own[OWN.steps_ago],
             min(own[OWN.first_age], _OLD),
         )
+        x[F.rate_since_first] = 50 * own[OWN.visits] / (own[OWN.first_steps] + 4)
     if own[OWN.visits] > 1:
+        usual_steps = (own[OWN.first_steps] - own[OWN.steps_ago]) / (own[OWN.visits] - 1)
+        x[F.steps_overdue] = 5 * (own[OWN.steps_ago] + 1) / (usual_steps + 1)
         x[F.last_gap] = own[OWN.previous_age] - own[OWN.active_age]
         x[F.usual_gap] = (own[OWN.first_age] - own[OWN.active_age]) / (own[OWN.visits] - 1)
         x[F.overdue] = 10 * own[OWN.active_age] / (x[F.usual_gap] + 1)
@@ -329,6 +332,9 @@ def _describe_taste(
         10 * likeness(crowd, item, work.taste[1]),
         10 * likeness(crowd, item, work.taste[2]),
     )
+    if item < len(pool.habits):
+        x[F.item_returns], x[F.item_alone] = 20 * pool.habits[item, 0], 30 * pool.habits[item, 1]
+        x[F.tokens_returns] = 20 * pool.habits[item, 2]
     tokens, totals, n_own = crowd.tokens[item], work.totals, work.own.size[0] - FIRST
     for slot in range(len(tokens) + 1):
         token = tokens[slot] if slot < len(tokens) else evidence.combination(tokens)

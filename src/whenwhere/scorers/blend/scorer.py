@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whenwhere.arrays import Array
+from whenwhere.arrays import Array, offsets
 from whenwhere.data.history import History
 from whenwhere.data.log import Log
 from whenwhere.parallel import kernel
@@ -68,10 +68,10 @@ class Blend(Scorer):
         here = self.rankers.get(kind_of(filters.repeats, True), anywhere)
         placed, known = ~np.isnan(requests.moments.lat), requests.past.stop > requests.past.start
         choice, scores = known * (1 + placed), np.empty(len(found.items), np.float32)
-        for chosen in {*choice.tolist()}:
-            ranker = (self._for_strangers, anywhere, here)[chosen]
-            theirs = np.repeat(choice == chosen, np.diff(found.bounds))
-            np.copyto(scores, ranker.score(found.features, found.bounds), where=theirs)
+        for chosen in (kinds := {*choice.tolist()}):
+            ranker, sizes = (self._for_strangers, anywhere, here)[chosen], np.diff(found.bounds)
+            theirs = slice(None) if len(kinds) == 1 else np.repeat(choice == chosen, sizes)
+            scores[theirs] = ranker.score(found.features[theirs], offsets(sizes[choice == chosen]))
         rows, best = best_rows(found, scores, k)
         reasons = explain(found.features, rows.ravel()).reshape(rows.shape)
         return Ranked(np.append(found.items, np.int32(-1))[rows], best, reasons)

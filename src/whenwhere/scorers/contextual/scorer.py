@@ -51,7 +51,7 @@ class Contextual(Scorer):
         self._refresh(np.empty(0, np.int64))
 
     def finish(self) -> None:
-        self.warm.finish()
+        self.warm.learn_folding()
 
     def observe(self, log: Log) -> None:
         self.warm.observe(log)
@@ -161,12 +161,30 @@ class Contextual(Scorer):
                 )
         return scores, reasons
 
+    def predict(self, requests: Requests, request: Array, items: Array) -> Array:
+        """The scores of each row of `items`, for that row's `request`."""
+        return np.asarray(self.scores(requests)[0][request[:, None], items])
+
     def rank(self, requests: Requests, filters: Filters, k: int) -> Ranked:
+        # With no events, attributes or place to go on, the network does no better than popularity.
+        known = (requests.past.stop > requests.past.start) | (requests.tokens >= 0).any(axis=1)
+        known |= ~np.isnan(requests.moments.lat)
+        if known.all():
+            return self._rank_known(requests, filters, k)
+        shape, rows = (requests.size, k), np.flatnonzero(known)
+        ranked = Ranked.because(
+            Reason.POPULAR, np.full(shape, -1, np.int32), np.zeros(shape, np.float32)
+        )
+        if len(rows):
+            for whole, part in zip(
+                ranked, self._rank_known(requests.take(rows), filters.take(rows), k), strict=True
+            ):
+                whole[rows] = part
+        return ranked
+
+    def _rank_known(self, requests: Requests, filters: Filters, k: int) -> Ranked:
         scores, reasons = self.scores(requests)
         items, best = filters.best(scores, requests.past, k)
-        # With no events, attributes or place to go on, the network does no better than popularity.
-        unknown = (requests.past.stop == requests.past.start) & (requests.tokens < 0).all(axis=1)
-        items[unknown & np.isnan(requests.moments.lat)] = -1
         reasons = np.take_along_axis(reasons, items, axis=1)
         unused = self.history.popularity[items] == 0
         reasons[unused & (reasons == Reason.POPULAR)] = Reason.UNUSED

@@ -1,0 +1,47 @@
+"""SVD-GCN-S (Peng, Sugiyama and Mine 2022)."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from whenwhere.graphs.bipartite import Edges, inverse_power, truncated_svd
+from whenwhere.model import Dataset, Model, Run, setting
+from whenwhere.scorers.base import Scorer
+from whenwhere.scorers.vectors import Vectors
+
+
+class SvdGcn(Model):
+    """The graph's top singular vectors, weighted by their values. It needs no training."""
+
+    name = "svd-gcn"
+    presets = {"paper": {"rank": 90, "smoothing": 4.0, "sharpness": 6.0}}
+
+    preset: Literal["default", "paper"] = setting("default", "'paper' sets the published recipe.")
+    rank: int = setting(64, "K: singular vectors kept.", search=(16, 512), ge=1, le=4096)
+    smoothing: float = setting(15.0, "a: added to every degree.", search=(0.5, 100.0), ge=0)
+    sharpness: float | None = setting(
+        None,
+        "b: a vector weighs exp(b sigma). By default, the first then weighs 4 times the last.",
+        search=(0.0, 10.0),
+        ge=0,
+    )
+
+    def memory(self, events: int, users: int, items: int) -> int:
+        return 160 * events + 16 * self.rank * (users + items)
+
+    def fit(self, data: Dataset, run: Run) -> Iterator[Scorer]:
+        # (Du + a)^-1/2 R (Di + a)^-1/2 = P diag(sigma) Q'
+        matrix = Edges.of(data.log, *data.catalogue.shape).matrix()
+        rows, columns = (
+            sparse.diags_array(inverse_power(matrix.sum(axis=axis) + self.smoothing, 0.5))
+            for axis in (1, 0)
+        )
+        left, values, right = truncated_svd(
+            rows @ matrix @ columns, self.rank, run.rng(), passes=10
+        )
+        usual = np.log(4) / max(values[0] - values[-1], 0.01)
+        sharpness = usual if self.sharpness is None else self.sharpness
+        weights = np.exp(sharpness * (values - values[0]))  # a common factor changes no list
+        yield Vectors.trained_on(data.log, left * weights, right * weights)
