@@ -1,13 +1,14 @@
-"""A peer's LightGCN in a race. training.py runs this with a Python that has the peer installed."""
+"""The peers' side of a benchmark. `sets.ask_peer` runs it with a Python that has the peer."""
 
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import torch
-from race import race
+from race import race, step_seconds
 
 
 def geometric(split, batch, lr):
@@ -43,34 +44,55 @@ def geometric(split, batch, lr):
     return epochs()
 
 
-def recbole(split, batch, lr):
+def _recbole(split, name, **settings):
+    """Its dataset, trainer, and loaders for training and test."""
     from recbole.config import Config
     from recbole.data import create_dataset, data_preparation
-    from recbole.model.general_recommender import LightGCN
     from recbole.trainer import Trainer
+    from recbole.utils import get_model
 
     Path("log").mkdir(exist_ok=True)
-    np.savetxt(
-        "log/log.inter",
-        split["train"].T,
-        "%d",
-        "\t",
-        header="user_id:token\titem_id:token",
-        comments="",
-    )
-    settings = {
+    for part, pairs in (
+        ("train", split["train"]),
+        ("valid", split["test"][:, :1]),
+        ("test", split["test"]),
+    ):
+        header = "user_id:token\titem_id:token"
+        np.savetxt(f"log/log.{part}.inter", pairs.T, "%d", "\t", header=header, comments="")
+    settings |= {
         "data_path": ".",
-        "train_batch_size": batch,
-        "learning_rate": lr,
-        "n_layers": 3,
         "use_gpu": False,
+        "benchmark_filename": ["train", "valid", "test"],
     }
-    settings |= {"reg_weight": 1e-4, "require_pow": True, "eval_args": {"split": {"RS": [1, 0, 0]}}}
-    config = Config("LightGCN", "log", config_dict=settings)
+    config = Config(name, "log", config_dict=settings)
     dataset = create_dataset(config)
-    batches = data_preparation(config, dataset)[0]
-    model = LightGCN(config, batches._dataset)
-    trainer = Trainer(config, model)
+    batches, _, test = data_preparation(config, dataset)
+    return dataset, Trainer(config, get_model(name)(config, batches._dataset)), batches, test
+
+
+def recbole_step(split, name, batch):
+    _, trainer, batches, _ = _recbole(split, name, train_batch_size=batch)
+    trainer.model.train()
+    return step_seconds(lambda: trainer._train_epoch(batches, 0), steps=3)
+
+
+def recbole_evaluation(split, users_at_once):
+    size = users_at_once * int(split["shape"][1] + 1)
+    _, trainer, batches, test = _recbole(
+        split, "BPR", eval_batch_size=size, topk=20, valid_metric="NDCG@20"
+    )
+    trainer.eval_collector.data_collect(batches)
+    started = time.perf_counter()
+    trainer.evaluate(test, load_best_model=False)
+    return time.perf_counter() - started
+
+
+def recbole(split, batch, lr):
+    settings = {"train_batch_size": batch, "learning_rate": lr, "n_layers": 3}
+    dataset, trainer, batches, _ = _recbole(
+        split, "LightGCN", **settings, reg_weight=1e-4, require_pow=True
+    )
+    model = trainer.model
 
     def by_our_codes(vectors, field, size):
         result = np.zeros((size, vectors.shape[1]), np.float32)
@@ -87,18 +109,14 @@ def recbole(split, batch, lr):
     return epochs()
 
 
-if __name__ == "__main__":
-    folder, peer, batch, lr, target, limit = json.loads(sys.argv.pop())
-    os.chdir(folder)
-    split = dict(np.load("split.npz"))
-    torch.manual_seed(0)
-    print(
-        json.dumps(
-            race(
-                {"geometric": geometric, "recbole": recbole}[peer](split, batch, lr),
-                split,
-                target,
-                limit,
-            )
-        )
+def lightgcn_race(split, peer, batch, lr, target, limit):
+    return race(
+        {"geometric": geometric, "recbole": recbole}[peer](split, batch, lr), split, target, limit
     )
+
+
+if __name__ == "__main__":
+    folder, job, *arguments = json.loads(sys.argv.pop())
+    os.chdir(folder)
+    torch.manual_seed(0)
+    print(json.dumps(globals()[job](dict(np.load("split.npz")), *arguments)))

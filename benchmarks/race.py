@@ -1,5 +1,9 @@
-"""Timing a training run to a Recall@20. It needs only NumPy and SciPy, so every peer can use it."""
+"""Timing training, to a Recall@20 or by the step.
 
+It does not need whenwhere, so peers can use it.
+"""
+
+import contextlib
 import time
 
 import numpy as np
@@ -34,3 +38,19 @@ def race(epochs, split, target, limit):
             break
         best, done = max(best, recall(*vectors, masked, wanted)), done + 1
     return {"reached": best >= target, "seconds": seconds, "epochs": done, "recall": best}
+
+
+def step_seconds(train, steps=5):
+    """The median time between an optimiser's steps while `train()` runs, after two to warm up."""
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    stamps = []
+
+    def stamp(*_):
+        stamps.append(time.perf_counter())
+        if len(stamps) == steps + 2:
+            raise TimeoutError
+
+    with register_optimizer_step_post_hook(stamp), contextlib.suppress(TimeoutError):
+        train()
+    return float(np.median(np.diff(stamps[1:])))

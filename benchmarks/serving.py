@@ -2,18 +2,13 @@
 
 import json
 import re
-import socket
 import subprocess
-import sys
 import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlencode
 
-import httpx
-import psutil
-from sets import arguments, parts, show, whole
+from sets import arguments, parts, served, show, whole
 
 import whenwhere as ww
 
@@ -25,23 +20,6 @@ done = function(summary, latency)
     summary.errors.status, latency:percentile(50), latency:percentile(99)))
 end
 """
-
-
-@contextmanager
-def served(recommender, folder):
-    recommender.save(path := folder / f"{recommender.model}.ww")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "whenwhere", "serve", path, "--port", str(port)]
-    )
-    try:
-        with httpx.Client(transport=httpx.HTTPTransport(retries=8), trust_env=False) as client:
-            client.get(f"http://127.0.0.1:{port}/health")
-        yield f"http://127.0.0.1:{port}", psutil.Process(server.pid)
-    finally:
-        server.terminate()
-        server.wait()
 
 
 def load(url, paths, connections, seconds, folder):
@@ -66,7 +44,8 @@ with tempfile.TemporaryDirectory() as name:
         vectors = ww.fit(
             parts(args.data / "gowalla")[0], "lightgcn", settings={"epochs": 3, "patience": 0}
         )
-        with served(vectors, folder) as (url, _):
+        vectors.save(folder / "vectors.ww")
+        with served(folder / "vectors.ww") as (url, _):
             empty = load(url, ["/health"], 64, 4, folder)
             paths = [f"/recommend?user={user}" for user in vectors.users.sample(5000, seed=0)]
             busy = load(url, paths, 64, 4, folder)
@@ -83,7 +62,8 @@ with tempfile.TemporaryDirectory() as name:
             test.to_polars().sample(5000, seed=0).select("user", "lat", "lon", at="time").to_dicts()
         )
         paths = [f"/recommend?{urlencode(row)}" for row in rows]
-        with served(ww.fit(train), folder) as (url, process):
+        ww.fit(train).save(folder / "auto.ww")
+        with served(folder / "auto.ww") as (url, process):
             show(model="auto", connections=1, **load(url, paths, 1, 4, folder))
             total, deadline = 0, time.monotonic() + 300
             while total < args.requests and time.monotonic() < deadline:

@@ -3,68 +3,40 @@ LightGCN.
 """
 
 import json
-import os
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 from race import race
-from sets import arguments, parts, show
+from sets import arguments, ask_peer, coded, show
 
 import whenwhere as ww
 from whenwhere.experiment.costs import peak_gib
-from whenwhere.fitted import Coding
 from whenwhere.model import Run
 
-# Larger batches take larger learning rates.
-PEER_RECIPES = [(16384, 0.02), (65536, 0.04), (262144, 0.08)]
-
-args = arguments(__doc__, set="movielens-1m", recall=0.26, patience=10.0, recbole_python=None)
-train, valid, test = parts(args.data / args.set)
-coding, data = Coding.start(train, uses_context=False)
-coded = {"train": [data.log], "test": [coding.code(test, absorb=False)]}
-coded["masked"] = [data.log, *([coding.code(valid, absorb=False)] if valid else [])]
-split = {name: np.hstack([[log.user, log.item] for log in logs]) for name, logs in coded.items()}
-split = {name: pairs[:, (pairs >= 0).all(axis=0)] for name, pairs in split.items()} | {
-    "shape": np.array(data.catalogue.shape)
-}
+# The peers' recipes are (batch, learning rate). Larger batches take larger rates.
+args = arguments(
+    __doc__,
+    set="movielens-1m",
+    recall=0.26,
+    patience=20.0,
+    recbole_python=None,
+    recipes="[[16384, 0.02], [65536, 0.04], [262144, 0.08]]",
+)
+data, split = coded(args.data / args.set)
 
 ours = {}
-for name in ["lightgcn", "ta-gccf"][: 1 + train.log.has_time]:
+for name in ["lightgcn", "ta-gccf"][: 1 + data.log.has_time]:
     model = ww.configure(name, {"check_every": 1})
-    next(
-        model.fit(data._replace(log=data.log.take(slice(2000))), Run())
-    )  # imports and compiled code
-    result = race(
-        ((scorer.users, scorer.items) for scorer in model.fit(data, Run())),
-        split,
-        args.recall,
-        np.inf,
-    )
+    next(model.fit(data._replace(log=data.log.take(slice(2000))), Run()))  # loads the code
+    epochs = ((scorer.users, scorer.items) for scorer in model.fit(data, Run()))
+    result = race(epochs, split, args.recall, np.inf)
     ours[name] = result["seconds"]
     show(who=name, **result, peak_gib=peak_gib())
 
-pythons = {"geometric": sys.executable} | (
-    {"recbole": args.recbole_python} if args.recbole_python else {}
-)
-soonest = np.inf
-with tempfile.TemporaryDirectory() as folder:
-    np.savez(Path(folder, "split.npz"), **split)
-    for peer, python in pythons.items():
-        for batch, lr in PEER_RECIPES:
-            job = json.dumps(
-                [folder, peer, batch, lr, args.recall, args.patience * max(ours.values())]
-            )
-            environment = os.environ | {
-                "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1",
-                "PYTHONWARNINGS": "ignore",
-            }
-            printed = subprocess.check_output(
-                [python, Path(__file__).with_name("peers.py"), job], env=environment
-            )
-            result = json.loads(printed.splitlines()[-1])
-            soonest = min(soonest, result["seconds"])
-            show(who=peer, batch=batch, lr=lr, **result)
+soonest, limit = np.inf, args.patience * ours["lightgcn"]
+for peer, python in {"geometric": sys.executable, "recbole": args.recbole_python}.items():
+    for batch, lr in json.loads(args.recipes) if python else ():
+        result = ask_peer(python, split, "lightgcn_race", peer, batch, lr, args.recall, limit)
+        soonest = min(soonest, result["seconds"])
+        show(who=peer, batch=batch, lr=lr, **result)
 show(**{f"{name} is sooner by at least": soonest / seconds for name, seconds in ours.items()})

@@ -14,9 +14,10 @@ from whenwhere.models.auto.learning import with_trees
 from whenwhere.models.auto.stages import replay_stages
 from whenwhere.scorers.base import Filters, Requests
 from whenwhere.scorers.blend.columns import N_OWN_SUMS, F
-from whenwhere.scorers.blend.crowd import NEVER, CrowdIndex
+from whenwhere.scorers.blend.crowd import CrowdIndex
 from whenwhere.scorers.blend.features import SUM_SCALE, examine
 from whenwhere.scorers.blend.ranker import Ranker
+from whenwhere.scorers.lookups import NEVER
 
 CUT, PROBE = 2000, 3000
 

@@ -125,7 +125,7 @@ class Vocabulary:
 
     def values(self, codes: list[int]) -> list[Any]:
         """`ids` as a list, without the cost of a column."""
-        keys = [self.keys[code] for code in codes]
+        keys: list[Any] = [self.keys[code] for code in codes]
         return (
             keys
             if self.kind == "String"

@@ -33,12 +33,12 @@ class EdgeGraph(nn.Module):
 
     def spread(self, weights: Tensor, vectors: Tensor, symmetric: bool = False) -> Tensor:
         """weights (edges,), vectors (nodes, d) -> each node's weighted sum of its neighbours."""
-        result: Tensor = _Spread.apply(weights, vectors, self, symmetric)
+        result: Tensor = _Spread.apply(weights, vectors, self, symmetric)  # type: ignore[no-untyped-call]
         return result
 
     def dots(self, own: Tensor, others: Tensor) -> Tensor:
         """(edges,): own[row] . others[column]."""
-        result: Tensor = _Dots.apply(own, others, self)
+        result: Tensor = _Dots.apply(own, others, self)  # type: ignore[no-untyped-call]
         return result
 
     def propagate(self, weights: Tensor, vectors: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic
 
 LANES = 128
@@ -20,7 +21,7 @@ def scan(_: Any, weights: Any, codes: Any, bar: Any) -> Any:
     All are int16, and sums wrap round. codes (rows, LANES) and weights (2 rows + 1,) are
     contiguous. The answer is two words of 64 bits, lane 0 lowest.
     """
-    words = types.UniTuple(types.uint64, 2)
+    words = UniTuple(types.uint64, 2)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         factors, table = (

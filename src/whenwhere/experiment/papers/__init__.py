@@ -59,8 +59,8 @@ def reproduce(
     entries, prepared = source.entries(), source.prepare(events)
     fields = {name: model_class(name).model_fields for name in {entry.model for entry in entries}}
     known = {key for names in fields.values() for key in names}
-    for key in sorted({*(settings or {})} - known):
-        raise unknown("setting", key, known)
+    if strange := {*(settings or {})} - known:
+        raise unknown("setting", min(strange), known)
     common = (_QUICK if quick else {}) | dict(settings or {})
     models = {
         entry.key: configure(

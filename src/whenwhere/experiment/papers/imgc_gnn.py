@@ -1,6 +1,7 @@
 """The experiments of the IMGC-GNN paper, with `most-used` beside them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ OURS, DEFAULT, COUNTING = "IMGC-GNN", "imgc-gnn, our default", "most-used"
 # From worst to best, as the paper's text orders them.
 BASELINES = ("MF", "SVD++", "NeuMF", "MMCF", "NGCF", "MB-GMN", "GGRM")
 _EIGHT = (*BASELINES, OURS)
-_ABLATIONS = {
+_ABLATIONS: dict[str, dict[str, Any]] = {
     "-Imp": {"relations": "explicit"},
     "-Dom": {"relations": "implicit"},
     "-Int": {"interactions": False},
@@ -38,8 +39,8 @@ _GRID = {
 }
 _SPARSE = {f"{low}-{high} records": (low, high) for low, high in ((5, 20), (35, 50), (55, 70))}
 _COLD = ("cold users", "cold apps")
-_RECIPE = {"loss": "squared", "dim": 64, "batch": 4096, "lr": 0.01, "weight_lr": 0.005}
-_RECIPE |= {"epochs": 20, "check_every": 1, "patience": 3, "decay": 0, "averaging": 0, "l2": 1e-6}
+_RECIPE = {"loss": "squared", "dim": 64, "batch": 2048, "lr": 0.01, "weight_lr": 0.005}
+_RECIPE |= {"epochs": 20, "check_every": 1, "patience": 3, "decay": 0, "averaging": 0.5, "l2": 0}
 
 
 class ImgcGnnPaper(Paper):
@@ -55,7 +56,7 @@ class ImgcGnnPaper(Paper):
 
     @staticmethod
     def entries() -> list[Entry]:
-        ours = Entry(OURS, "imgc-gnn", _RECIPE | {"preset": "paper"})
+        ours = Entry(OURS, "imgc-gnn", _RECIPE | {"preset": "paper", "cold_share": 0})
         others = [
             Entry(label, label.lower().replace("++", "pp"), _RECIPE | {"start": "xavier"})
             for label in BASELINES

@@ -96,7 +96,7 @@ class Examples(NamedTuple):
 
     bounds: Array
     features: Array
-    wanted: Array
+    wanted: Array  # what finding the row is worth; 0 if it was not wanted
     correction: Array  # ln of how many candidates a sampled row stands for
 
     @property
@@ -131,11 +131,13 @@ def gather(lessons: Sequence[Lesson], guide: Ranker | None, seed: int) -> Exampl
         keep = (wanted | (rng.random(len(request)) < chance)) & (
             (n_wanted > 0) & (n_wanted < sizes)
         )[request]
+        # So that a large basket does not drown the other requests.
+        worth = np.bincount(questions.request) ** -0.5
         kept = np.bincount(request[keep])
         return (
             kept[kept > 0],
             found.features[keep],
-            wanted[keep],
+            (wanted * worth[request])[keep].astype(np.float32),
             -np.log(chance[keep]).astype(np.float32),
         )
 

@@ -19,25 +19,24 @@ _RIDGE = 60.0  # strong, or features that agree in the log but drift apart later
 def softmax_terms(bounds: Array, scores: Array, wanted: Array) -> tuple[float, Array, Array, Array]:
     """The loss, its gradient, each row's probability, and the weight of each row's request.
 
-    A request with n wanted items weighs sqrt(n), so that a large basket does not drown the rest.
+    `wanted` is what finding a row is worth, and 0 for the rows that were not wanted.
     """
     loss, slope = 0.0, np.empty(len(scores), np.float32)
     chance, weight = np.empty(len(scores), np.float32), np.empty(len(scores), np.float32)
     for n in range(len(bounds) - 1):
         rows = range(bounds[n], bounds[n + 1])
-        top, total, n_wanted = -np.inf, 0.0, 0
+        top, total, worth = -np.inf, 0.0, 0.0
         for row in rows:
             top = max(top, scores[row])
-            n_wanted += wanted[row]
+            worth += wanted[row]
         for row in rows:
             chance[row] = np.exp(np.float32(scores[row] - top))
             total += chance[row]
-        root = np.sqrt(n_wanted)
         for row in rows:
             chance[row] /= total
-            weight[row], slope[row] = root, root * chance[row] - wanted[row] / root
+            weight[row], slope[row] = worth, worth * chance[row] - wanted[row]
             if wanted[row]:
-                loss += (np.log(total) + top - scores[row]) / root
+                loss += (np.log(total) + top - scores[row]) * wanted[row]
     return loss, slope, chance, weight
 
 
@@ -124,9 +123,9 @@ def boost(
     parameters = {
         "objective": objective,
         "metric": "None",
-        "learning_rate": 0.11,
+        "learning_rate": 0.14,
         "max_depth": _DEPTH,
-        "num_leaves": 31,
+        "num_leaves": 63,
         "min_sum_hessian_in_leaf": 5,
         "lambda_l2": 30,
         "feature_fraction": 0.3,

@@ -14,8 +14,8 @@ from whenwhere.graphs.bipartite import Edges, normalised, truncated_svd
 from whenwhere.parallel import kernel
 from whenwhere.questions import Questions
 from whenwhere.scorers.base import Requests, Scorer
-from whenwhere.scorers.blend.crowd import NEVER, CrowdIndex
-from whenwhere.scorers.blend.evidence import first_from
+from whenwhere.scorers.blend.crowd import CrowdIndex
+from whenwhere.scorers.lookups import NEVER, first_from
 
 _WIDTH = 48
 _WITHOUT_CLOCK = 0.1  # the share of requests that are taught as if they gave no time

@@ -9,9 +9,8 @@ from whenwhere.data.history import History
 from whenwhere.data.log import NO_TIME, Log
 from whenwhere.models.imgc_gnn.graphs import Graphs
 from whenwhere.parallel import in_blocks, inlined, lean_kernel
-from whenwhere.scorers.blend.crowd import NEVER
-from whenwhere.scorers.blend.evidence import first_from
 from whenwhere.scorers.contextual import counts as c
+from whenwhere.scorers.lookups import NEVER, first_from
 from whenwhere.scorers.tally import FIRST, Tally, find
 
 _FORMS = (

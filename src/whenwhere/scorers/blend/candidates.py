@@ -6,8 +6,9 @@ from whenwhere.arrays import Array
 from whenwhere.parallel import inner
 from whenwhere.scorers.blend.columns import CROWD, OWN
 from whenwhere.scorers.blend.crowd import POOL_SIZE, Crowd, Pool
-from whenwhere.scorers.blend.evidence import Moment, affinity, bell, km_squared
+from whenwhere.scorers.blend.evidence import Moment, affinity
 from whenwhere.scorers.blend.workspace import Workspace, among_places, likeness
+from whenwhere.scorers.lookups import bell, km_squared
 from whenwhere.scorers.tally import FIRST
 from whenwhere.topk import best_of
 

@@ -8,15 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whenwhere.arrays import Array, grouped, offsets
-from whenwhere.data.contexts import CELL_DEGREES, cell_of
+from whenwhere.arrays import Array
 from whenwhere.data.history import History
 from whenwhere.data.log import DAY, NO_TIME, Log
 from whenwhere.data.timelines import Spans, Timelines
-from whenwhere.parallel import kernel
+from whenwhere.scorers.lookups import BUCKETS, buckets_of, by_cell, shelves
 
-NEVER = np.iinfo(np.int64).max
-BUCKETS = 1 << 16  # cells and context values share buckets by hash; readers check what they find
 HOUR_BINS = 12
 POOL_SIZE = 2500
 _TREND_STEPS, _TREND_EVENTS = 30, 400_000
@@ -49,36 +46,13 @@ class Pool(NamedTuple):
     habits: Array  # (items, 3); see `_habits`
 
 
-@kernel
-def bucket(key: int) -> int:
-    return (key * 2654435761 + (key >> 24) * 40503 >> 7) & (BUCKETS - 1)
-
-
-def _buckets(keys: Array) -> Array:
-    return np.asarray(bucket.py_func(keys.astype(np.int64)))  # type: ignore[attr-defined]
-
-
-def shelves(place: Array) -> tuple[Array, Array]:
-    """Where each bucket of cells starts, and the items with a listed position, by bucket."""
-    cells = cell_of(*place.T)
-    placed = np.flatnonzero(cells >= 0)
-    buckets = _buckets(cells[placed])
-    return offsets(np.bincount(buckets, minlength=BUCKETS)), placed[grouped(buckets)]
-
-
 def _with_hours(log: Log) -> Log:
     return log._replace(weight=log.hour_of_week().astype(np.float32))
 
 
-def by_cell(log: Log, degrees: float = CELL_DEGREES) -> tuple[Array, Log]:
-    """The events that have a position, and the bucket of each."""
-    placed = log.take(~np.isnan(log.lat))
-    return _buckets(cell_of(placed.lat, placed.lon, degrees)), placed
-
-
 def _by_context(log: Log) -> tuple[Array, Log]:
     rows, columns = np.nonzero(log.context >= 0)
-    return _buckets(columns << 24 | log.context[rows, columns]), log.take(rows)
+    return buckets_of(columns << 24 | log.context[rows, columns]), log.take(rows)
 
 
 class CrowdIndex:

@@ -3,16 +3,23 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from whenwhere.arrays import Array
-from whenwhere.data.contexts import CELL_DEGREES, CELL_ROW
-from whenwhere.data.geo import KM_PER_DEGREE
-from whenwhere.data.log import DAY, HOUR, NO_OFFSET, SECOND, Log
+from whenwhere.data.log import HOUR, Log
 from whenwhere.data.timelines import Spans
 from whenwhere.parallel import inlined, inner
 from whenwhere.scorers.blend.columns import CROWD, GROUPS, OWN, PEER, TOKEN
-from whenwhere.scorers.blend.crowd import NEVER, Crowd, bucket
+from whenwhere.scorers.blend.crowd import Crowd
+from whenwhere.scorers.lookups import (
+    bell,
+    bucket,
+    bucket_around,
+    fade,
+    first_from,
+    hour_of,
+    hours_apart,
+    km_squared,
+    visible,
+)
 from whenwhere.scorers.tally import FIRST, Tally, entry, find
 from whenwhere.topk import best_of
 
@@ -38,61 +45,6 @@ class Moment(NamedTuple):
     lat: float
     lon: float
     east: float  # km in a degree of longitude
-
-
-@inlined
-def fade(distance: float) -> float:
-    """From 1 at 0, through a quarter at 1.
-
-    Its long tail suits habits better than an exponential's.
-    """
-    return 1 / ((1 + distance) * (1 + distance))
-
-
-@inlined
-def bell(squared: float) -> float:
-    """`fade` of a squared distance, and 0 if that is not known."""
-    return fade(squared) if squared >= 0 else 0.0
-
-
-@inlined
-def km_squared(lat: float, lon: float, other_lat: float, other_lon: float, east: float) -> float:
-    across = abs(lon - other_lon)
-    return ((lat - other_lat) * KM_PER_DEGREE) ** 2 + (
-        (360 - across if across > 180 else across) * east
-    ) ** 2
-
-
-@inlined
-def hour_of(events: Log, row: int) -> float:
-    if events.offset[row] == NO_OFFSET:
-        return math.nan
-    return float((events.time[row] + events.offset[row] * SECOND + 3 * DAY) % (7 * DAY) / HOUR)
-
-
-@inlined
-def hours_apart(one: float, other: float, cycle: float) -> float:
-    turns = (one - other) / cycle
-    return float(abs(turns - np.rint(turns)) * cycle)
-
-
-@inlined
-def first_from(times: Array, low: int, high: int, time: float) -> int:
-    """The first of rows `low:high` that is not earlier than `time`."""
-    while low < high:
-        middle = (low + high) >> 1
-        if times[middle] < time:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@inlined
-def visible(lists: Spans, key: int, before: int) -> tuple[int, int]:
-    """The rows of a key's list that exist at the cut-off."""
-    start, stop = lists.start[key], lists.stop[key]
-    return start, stop if before == NEVER else first_from(lists.events.time, start, stop, before)
 
 
 @inner
@@ -289,9 +241,8 @@ def _sum_beside(
 def sum_nearby(crowd: Crowd, at: Moment, lat: float, lon: float, sums: Tally) -> None:
     """Events and listed items in a position's cell and the eight around it."""
     events = crowd.by_cell.events
-    cell = int((lat + 90) // CELL_DEGREES) * CELL_ROW + int((lon + 180) // CELL_DEGREES)
     for step in range(9):
-        key = bucket(cell + (step // 3 - 1) * CELL_ROW + step % 3 - 1)
+        key = bucket_around(lat, lon, step)
         start, stop = visible(crowd.by_cell, key, at.before)
         for row in range(max(start, stop - _CELL_EVENTS), stop):
             away = km_squared(lat, lon, events.lat[row], events.lon[row], at.east)

@@ -26,8 +26,9 @@ from whenwhere.scorers.blend.columns import (
     F,
 )
 from whenwhere.scorers.blend.crowd import HOUR_BINS, Crowd, CrowdIndex, Pool, own_clock
-from whenwhere.scorers.blend.evidence import Moment, bell, fade, first_from, km_squared, visible
+from whenwhere.scorers.blend.evidence import Moment
 from whenwhere.scorers.blend.workspace import Workspace, among_places, likeness, summarise_user
+from whenwhere.scorers.lookups import bell, fade, first_from, km_squared, visible
 from whenwhere.scorers.tally import FIRST, entry, find, reset
 
 SUM_SCALE = 20  # so that a twentieth of an event still shows after log(1 + x)

@@ -10,10 +10,11 @@ from whenwhere.data.log import Log
 from whenwhere.parallel import kernel
 from whenwhere.scorers.base import Filters, Ranked, Requests, Scorer, require
 from whenwhere.scorers.blend.columns import feature_names
-from whenwhere.scorers.blend.crowd import NEVER, CrowdIndex
+from whenwhere.scorers.blend.crowd import CrowdIndex
 from whenwhere.scorers.blend.explain import explain
 from whenwhere.scorers.blend.features import Examined, examine
 from whenwhere.scorers.blend.ranker import Ranker
+from whenwhere.scorers.lookups import NEVER
 from whenwhere.topk import best_of
 
 # A log has too few first events to teach a ranker about people with no history.

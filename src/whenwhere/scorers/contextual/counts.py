@@ -6,16 +6,26 @@ from typing import NamedTuple
 import numpy as np
 
 from whenwhere.arrays import Array
-from whenwhere.data.contexts import CELL_DEGREES, CELL_ROW
+from whenwhere.data.contexts import CELL_ROW
 from whenwhere.data.geo import KM_PER_DEGREE
 from whenwhere.data.history import History
 from whenwhere.data.log import HOUR, Log
 from whenwhere.data.timelines import Spans, Timelines
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.parallel import inner, lean_kernel
-from whenwhere.scorers.blend.crowd import BUCKETS, bucket, by_cell, shelves
-from whenwhere.scorers.blend.evidence import OWN_EVENTS, fade, hour_of, km_squared, visible
 from whenwhere.scorers.contextual.grid import Grid
+from whenwhere.scorers.lookups import (
+    BUCKETS,
+    bucket,
+    bucket_around,
+    by_cell,
+    cell_at,
+    fade,
+    hour_of,
+    km_squared,
+    shelves,
+    visible,
+)
 from whenwhere.scorers.tally import FIRST, Tally, entry, reset
 
 N_COUNTS = 12
@@ -27,6 +37,7 @@ OWN, ROWS, LATEST, LATELY, PERIOD, CELL, CONTEXT, ALIKE = range(8)
 OTHERS_CELL, CELL_LATELY, OTHERS_CONTEXT, NEAR = range(8, N_COUNTS)
 _LAST_USER, _WAS_IN_CONTEXT = N_COUNTS, N_COUNTS + 1
 MOST_OTHERS = 200
+_OWN_EVENTS = 2500
 _CELL_EVENTS, _MOST_NEAR = 500, 100  # read per cell
 
 
@@ -68,7 +79,7 @@ class CountIndex:
 
 
 def new_tally() -> Tally:
-    return Tally.of(OWN_EVENTS + MOST_OTHERS + _CELL_EVENTS + 9 * _MOST_NEAR + FIRST, N_COUNTS + 2)
+    return Tally.of(_OWN_EVENTS + MOST_OTHERS + _CELL_EVENTS + 9 * _MOST_NEAR + FIRST, N_COUNTS + 2)
 
 
 @lean_kernel
@@ -82,13 +93,13 @@ def count(counts: Counts, past: Log, span: Array, parts: Array, context: int, ta
     reset(tally)
     first, last, until, skip = span[0], span[1], span[2], span[3]
     for row in range(
-        min(last, until + OWN_EVENTS // 5) - 1, max(first, until - 4 * OWN_EVENTS // 5) - 1, -1
+        min(last, until + _OWN_EVENTS // 5) - 1, max(first, until - 4 * _OWN_EVENTS // 5) - 1, -1
     ):
         hour = hour_of(past, row)
         same_period = parts[1] == (
             -1 if math.isnan(hour) else counts.period_of_hour[int(hour) % 24]
         )
-        same_cell = parts[0] == _cell_of(past.lat[row], past.lon[row], counts.degrees)
+        same_cell = parts[0] == cell_at(past.lat[row], past.lon[row], counts.degrees)
         asked, alike, same = 0, 0, same_period and same_cell
         for column in range(past.context.shape[1]):
             same = same and parts[2 + column] == past.context[row, column]
@@ -122,23 +133,14 @@ def count(counts: Counts, past: Log, span: Array, parts: Array, context: int, ta
 def _add_near(counts: Counts, cell: int, tally: Tally) -> None:
     lat = (cell // CELL_ROW + 0.5) * counts.degrees - 90
     lon = (cell % CELL_ROW + 0.5) * counts.degrees - 180
-    centre, east = _cell_of(lat, lon, CELL_DEGREES), KM_PER_DEGREE * math.cos(math.radians(lat))
+    east = KM_PER_DEGREE * math.cos(math.radians(lat))
     for step in range(9):
-        key = bucket(centre + (step // 3 - 1) * CELL_ROW + step % 3 - 1)
+        key = bucket_around(lat, lon, step)
         start = counts.shelf[key]
         for item in counts.shelved[start : min(counts.shelf[key + 1], start + _MOST_NEAR)]:
             away = km_squared(lat, lon, counts.place[item, 0], counts.place[item, 1], east)
             if away < 0.4:
                 tally.sums[entry(tally, item), NEAR] = fade((away / 0.15) ** 2)
-
-
-@inner
-def _cell_of(lat: float, lon: float, degrees: float) -> int:
-    return (
-        -1
-        if math.isnan(lat)
-        else int((float(lat) + 90) // degrees) * CELL_ROW + int((float(lon) + 180) // degrees)
-    )
 
 
 @inner
@@ -148,7 +150,7 @@ def _add_others(counts: Counts, cell: int, user: int, before: int, tally: Tally)
     for row in range(max(start, stop - _CELL_EVENTS), stop):
         if (
             events.user[row] != user
-            and _cell_of(events.lat[row], events.lon[row], counts.degrees) == cell
+            and cell_at(events.lat[row], events.lon[row], counts.degrees) == cell
         ):
             sums = tally.sums[entry(tally, events.item[row])]
             sums[OTHERS_CELL] += (

@@ -9,12 +9,12 @@ from whenwhere.data.history import History
 from whenwhere.data.log import Log
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.scorers.base import Filters, Ranked, Requests, Scorer, require, with_repeats_marked
-from whenwhere.scorers.blend.crowd import NEVER
 from whenwhere.scorers.contextual import counts as c
 from whenwhere.scorers.contextual.grid import Grid
 from whenwhere.scorers.contextual.head import Head
 from whenwhere.scorers.contextual.tower import Tower
 from whenwhere.scorers.folding import mapped
+from whenwhere.scorers.lookups import NEVER
 from whenwhere.scorers.reasons import Reason
 from whenwhere.scorers.tally import FIRST
 from whenwhere.scorers.vectors import Vectors
