@@ -89,6 +89,9 @@ def test_the_forms_of_the_log(events, small):
     forms = ImgcGnnPaper.prepare(events)
     assert len(forms["whole"].valid) / len(forms["whole"].train) == pytest.approx(2 / 7, abs=0.02)
     assert {*np.bincount(forms["5-20 records"].train.log.user)} <= {0, *range(5, 21)}
+    cold = forms["cold apps"]
+    assert {*cold.train.item_attributes.ids.keys} == {*cold.train.to_polars()["item"]}
+    assert {*cold.test.item_attributes.ids.keys} >= {*cold.test.to_polars()["item"]}
     for side, cold in (("user", forms["cold users"]), ("item", forms["cold apps"])):
         seen = {*cold.train.to_polars()[side], *cold.valid.to_polars()[side]}
         assert len(cold.test)

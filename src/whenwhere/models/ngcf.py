@@ -40,6 +40,8 @@ class BiInteraction(Encoder):
             nn.ModuleList(near_identity(settings.dim, gain) for _ in range(settings.layers))
             for gain in (1.0, 0.0)
         )
+        # Layers of length 1 give scores far outside a count's 0..1, so then their length is learnt.
+        self.length = nn.Parameter(torch.tensor(0.2)) if settings.predicts_counts else 1.0
 
     def forward(self, embeddings: Tensor) -> Tensor:
         state, layers = embeddings, [embeddings]
@@ -47,5 +49,5 @@ class BiInteraction(Encoder):
             around = self.propagate(state)
             message = on_sum(around + state) + on_product(around * state)
             state = self.drop(nn.functional.leaky_relu(message, 0.2))
-            layers.append(nn.functional.normalize(state, dim=1))
+            layers.append(nn.functional.normalize(state, dim=1) * self.length)
         return torch.cat(layers, dim=1)

@@ -77,7 +77,7 @@ class ImgcGnnPaper(Paper):
     @staticmethod
     def prepare(events: Events) -> dict[str, Prepared]:
         try:
-            events = k_core(events, 15, 20, distinct=False)
+            events = _only_its_items(k_core(events, 15, 20, distinct=False))
         except WhenwhereError:
             raise WhenwhereError(
                 "IMGC-GNN's study keeps users with 15 records and items with 20, and this log "
@@ -102,7 +102,7 @@ class ImgcGnnPaper(Paper):
             )
             allow = events.names.items.ids(withheld) if side == "item" else None
             forms[name] = Prepared(whole.protocol, trained, valid, tested, allow)
-        return forms
+        return {name: replace(form, train=_only_its_items(form.train)) for name, form in forms.items()}
 
     figures = staticmethod(habits.figures)
 
@@ -122,7 +122,7 @@ class ImgcGnnPaper(Paper):
             for name in ("Precision", "Recall", "F1")
         }
         ranks = {label: str(place) for place, label in enumerate(_EIGHT[::-1], 1)}
-        columns = [f"{name}@{n}" for name in over_n for n in (1, 5, 10)]
+        columns = [f"{name}@{n}" for name in over_n for n in (1, 10)]
 
         def across(forms: tuple[str, ...]) -> list[list[str]]:
             return [
@@ -247,6 +247,14 @@ class ImgcGnnPaper(Paper):
             ranks("The interaction tower helps", (OURS,), ("-Int",)),
             ranks("Control: it beats each user's most used items", (OURS,), (COUNTING,)),
         ]
+
+
+def _only_its_items(events: Events) -> Events:
+    """A listed item without events would be drawn as a zero: too easy, and unfair to it if cold."""
+    if (table := events.item_attributes) is None:
+        return events
+    used = np.isin(events.names.items.codes(table.ids.keys), events.log.item)
+    return replace(events, item_attributes=table.take(np.flatnonzero(used)))
 
 
 def _convergence(found: Reproduction) -> dict[str, list[float]]:

@@ -62,6 +62,7 @@ def run_entry(
         checked = Prepared(prepared.protocol, prepared.train, None, prepared.valid)
         merit = facts.get("valid_ndcg") or checked.measure(recommender).metrics["ndcg"]
     # Items that training never saw join the catalogue, so that they are asked about too.
+    recommender.update(prepared.test.take(np.empty(0, np.int64)))  # its attributes alone
     names = prepared.test.names.items
     tested = names.subset(np.unique(prepared.test.log.item))
     unseen = np.flatnonzero(recommender.fitted.coding.names.items.codes(tested.keys) < 0)
