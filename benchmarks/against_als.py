@@ -16,7 +16,7 @@ from whenwhere.questions import Questions
 from whenwhere.scorers.vectors import Vectors
 
 # Factors, regularization and alpha: the best that --tune found on a tenth of the training events.
-TUNED = {"gowalla": (256, 100, 30), "yelp2018": (256, 100, 30), "movielens-1m": (128, 50, 2)}
+TUNED = {"gowalla": (256, 30, 30), "yelp2018": (256, 100, 30), "movielens-1m": (64, 60, 6)}
 
 
 def fit_als(pairs, shape, *settings):

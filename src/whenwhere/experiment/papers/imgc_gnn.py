@@ -280,8 +280,6 @@ def _converges(found: Reproduction) -> Claim:
     if not early or found.setting(OURS, "epochs") <= 10:
         return Claim(text, UNTESTED, "That needs validation errors from before and after epoch 10.")
     best = min(curve["valid_rmse"])
-    evidence = (
-        f"Validation RMSE: {min(early):.4f} by epoch 10, and {best:.4f} by epoch "
-        f"{curve['epoch'][-1]}"
-    )
+    last = curve["epoch"][-1]
+    evidence = f"Least validation RMSE: {min(early):.4f} within 10 epochs, {best:.4f} in all {last}"
     return Claim(text, HOLDS if min(early) <= 1.02 * best else FAILS, evidence)
