@@ -68,7 +68,7 @@ def fit_and_rank(name, split, masked):
         set=name, who="als", **quality(lists, split["test"]), fit_s=fit, rank_s=rank, request_ms=ms
     )
     train, valid, test = parts(args.data / name)
-    for model in ("ease", "svd-gcn"):
+    for model in (ww.configure("ease"), ww.configure("ease", {"neighbours": 250})):
         ours, our_fit = timed(ww.fit, train, model)
         our_rank = timed(ours.recommend_many, ours.users, 20, deny=valid)[1]
         metrics = ww.evaluate(ours, test, deny=valid).metrics
@@ -78,7 +78,7 @@ def fit_and_rank(name, split, masked):
             "fit_s": our_fit,
             "rank_s": our_rank,
         }
-        show(set=name, who=model, **figures, sooner=(fit + rank) / (our_fit + our_rank))
+        show(set=name, who=model.label(), **figures, sooner=(fit + rank) / (our_fit + our_rank))
     return fit, ms
 
 

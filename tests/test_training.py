@@ -89,6 +89,7 @@ def test_a_large_log_is_trained_on_once_and_its_last_events_are_folded_in(monkey
 def test_defaults_shrink_for_a_large_graph_but_given_settings_stay():
     on_cpu, usual = Run(device="cpu"), ww.configure("ta-gccf")
     assert dict(usual.suited(70_000, on_cpu)) == dict(usual)
+    assert usual.changed(epochs=20).suited(500, on_cpu).check_every == usual.check_every
     assert usual.suited(1_200_000, on_cpu).dim == 32
     given = usual.changed(dim=96).suited(1_200_000, on_cpu)
     assert (given.dim, given.epochs) == (96, 20)

@@ -113,11 +113,11 @@ class EmbeddingModel(Trainable):
         # A step costs nodes x dim, so on a CPU a large graph gets narrower vectors and fewer steps.
         if self.preset == "paper" or choose_device(run.device).type != "cpu":
             return self
-        epochs = min(self.epochs, max(15_000_000 // nodes, 20))
+        most = max(15_000_000 // nodes, 20)
         return self.defaulted(
             dim=min(self.dim, max(10_000_000 // nodes // 16 * 16, 32)),
-            epochs=epochs,
-            check_every=min(self.check_every, max(epochs // 4, 5)),
+            epochs=min(self.epochs, most),
+            check_every=min(self.check_every, max(most // 20, 5)),
             negatives=self.negatives if nodes < 400_000 else 512,
         )
 
