@@ -15,10 +15,11 @@ MODELS = {
     "SGL": ("sgl", {"dim": 64, "layers": 3}),
 }
 
-args = arguments(__doc__, recbole_python=None)
+args = arguments(__doc__, recbole_python=None, models=",".join(MODELS))
 data, split = coded(args.data / "movielens-1m")
 steps = -(-data.log.size // BATCH)
-for theirs, (name, sizes) in MODELS.items():
+for theirs in filter(None, args.models.split(",")):
+    name, sizes = MODELS[theirs]
     peer = steps * ask_peer(args.recbole_python, split, "recbole_step", theirs, BATCH)
     same, default = (
         step_seconds(lambda model=model: [*model.fit(data, Run())])

@@ -1,4 +1,9 @@
+import os
 import re
+import shutil
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,14 +12,37 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
-def test_python_examples_run(page, generated, tmp_path, monkeypatch):
+@pytest.fixture
+def files(generated, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     generated.events[:1500].write_csv("checkins.csv")
     generated.events[1500:1600].write_csv("today.csv")
     generated.items.write_csv("venues.csv")
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+@pytest.mark.usefixtures("files")
+def test_the_guide_runs_as_written():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.S)
+    script = "trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n" + "".join(blocks).replace(
+        "8000", port
+    )
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "no_proxy": "127.0.0.1"}
+    done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert '{"items":[{"item":"v' in done.stdout
+    assert "Applied 1 newer" in done.stderr
+    assert "Forgot 1 of" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+@pytest.mark.usefixtures("files")
+def test_python_examples_run(page, tmp_path):
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S)), {})
     assert {*tmp_path.glob("*.ww"), *tmp_path.glob("*.html")}
 
@@ -28,4 +56,6 @@ def test_links_lead_somewhere(page):
         assert path.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                heading.lower().replace(" ", "-").replace("'", "") for heading in headings
+            ]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from whenwhere.recommender import load as load
     from whenwhere.reporting import report as report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that a command pays only for what it runs.
 _HOMES = {

@@ -37,6 +37,21 @@ def grouped(keys: Array) -> Array:
     return packed & 0xFFFFFFFF
 
 
+def distinct(values: Array) -> Array:
+    """`np.unique`, by sorting.
+
+    NumPy's own hashes, which is several times slower for many values.
+    """
+    ordered = np.sort(values, axis=None)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
+def among(values: Array, others: Array) -> Array:
+    """`np.isin` for integers, by sorting, for the same reason."""
+    ordered = np.sort(np.append(others, np.iinfo(np.int64).max))
+    return np.asarray(ordered[np.searchsorted(ordered, values)] == values)
+
+
 def with_room(array: Array, rows: int, fill: float = 0) -> Array:
     """`array` with at least that many rows. It grows by half, so appends cost O(1) on average."""
     if rows <= len(array):

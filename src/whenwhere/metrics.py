@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from whenwhere.arrays import Array
+from whenwhere.arrays import Array, among
 
 METRICS = ("recall", "ndcg", "precision", "f1", "hit_rate", "mrr")
 
 
 def find_hits(lists: Array, request: Array, item: Array) -> Array:
     """Which places of `lists` (requests, k) hold one of the wanted (request, item) pairs."""
-    wanted = np.sort(np.append(request.astype(np.int64) << 32 | item, 2**62))
     shown = np.arange(len(lists))[:, None] << 32 | np.maximum(lists, 0)
-    return np.asarray((wanted[np.searchsorted(wanted, shown)] == shown) & (lists >= 0))
+    return np.asarray(among(shown, request.astype(np.int64) << 32 | item) & (lists >= 0))
 
 
 def measure(hits: Array, n_wanted: Array) -> dict[str, Array]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whenwhere.arrays import Array, ranges
+from whenwhere.arrays import Array, among, distinct, ranges
 from whenwhere.data.contexts import context_parts, distinct_rows
 from whenwhere.data.log import Log
 from whenwhere.data.timelines import Spans
@@ -30,7 +30,7 @@ class Questions(NamedTuple):
         moments = log.take(first).without("item")
         if per == "user":
             moments = Log.of(len(first), np.full_like(moments.context, -1), user=moments.user)
-        pairs = np.unique(request << 32 | log.item)
+        pairs = distinct(request << 32 | log.item)
         return Questions(moments, pairs >> 32, pairs & 0xFFFFFFFF)
 
     @property
@@ -51,11 +51,11 @@ class Questions(NamedTuple):
 
     def had_before(self, by_user: Spans) -> Array:
         """Which wanted items are among the events of their user."""
-        users = np.unique(self.moments.user)
+        users = distinct(self.moments.user)
         users = users[(users >= 0) & (users < len(by_user.start))]
         owner, rows = by_user.take(users).flat()
         had = users[owner].astype(np.int64) << 32 | by_user.events.item[rows]
-        return np.isin(self.moments.user[self.request].astype(np.int64) << 32 | self.item, had)
+        return among(self.moments.user[self.request].astype(np.int64) << 32 | self.item, had)
 
     def had_earlier(self, log: Log) -> Array:
         """Which wanted items their user had before the request, in a log that holds the answers

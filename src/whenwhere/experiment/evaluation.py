@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from whenwhere.arrays import Array
+from whenwhere.arrays import Array, distinct
 from whenwhere.asking import checked_k
 from whenwhere.data.contexts import period_of
 from whenwhere.data.events import Events
@@ -120,7 +120,7 @@ def evaluate(
             "period": period_of(questions.moments),
         }
     )
-    coverage = len(np.unique(lists[lists >= 0])) / max(len(recommender.items), 1)
+    coverage = len(distinct(lists[lists >= 0])) / max(len(recommender.items), 1)
     means = {name: float(grades[name].mean()) for name in METRICS}
     for n in cutoffs:
         shorter = coded.grade(lists[:, :n], n)

@@ -102,7 +102,9 @@ class ImgcGnnPaper(Paper):
             )
             allow = events.names.items.ids(withheld) if side == "item" else None
             forms[name] = Prepared(whole.protocol, trained, valid, tested, allow)
-        return {name: replace(form, train=_only_its_items(form.train)) for name, form in forms.items()}
+        return {
+            name: replace(form, train=_only_its_items(form.train)) for name, form in forms.items()
+        }
 
     figures = staticmethod(habits.figures)
 

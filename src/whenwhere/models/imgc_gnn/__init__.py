@@ -127,7 +127,7 @@ class ImgcGnn(Trainable):
         )
 
     def memory(self, events: int, users: int, items: int) -> int:
-        return 700 * events + 4 * self.dim * (users + items) * 40
+        return 500 * events + 4 * self.dim * (users + items) * 30
 
     def fit(self, data: Dataset, run: Run) -> Iterator[Scorer]:
         device, rng = choose_device(run.device), run.rng()
