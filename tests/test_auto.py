@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import lightgbm
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from conftest import QUICK
 
 import whenwhere as ww
@@ -9,13 +12,15 @@ from whenwhere.data.geo import displaced, distance_km
 from whenwhere.data.history import History
 from whenwhere.data.synthetic import ZONE
 from whenwhere.fitted import Coding
-from whenwhere.models.auto.examples import Lesson, each_block
+from whenwhere.models.auto.examples import Examples, Lesson, each_block
 from whenwhere.models.auto.learning import with_trees
+from whenwhere.models.auto.network import gradients, learn_network
 from whenwhere.models.auto.stages import replay_stages
 from whenwhere.scorers.base import Filters, Requests
 from whenwhere.scorers.blend.columns import N_OWN_SUMS, F
 from whenwhere.scorers.blend.crowd import CrowdIndex
 from whenwhere.scorers.blend.features import SUM_SCALE, examine
+from whenwhere.scorers.blend.network import Network
 from whenwhere.scorers.blend.ranker import Ranker
 from whenwhere.scorers.lookups import NEVER
 
@@ -111,6 +116,44 @@ def test_trees_score_as_lightgbm_does():
     )
 
 
+def torch_network(inputs, first, second, last):
+    for layer in (first, second):
+        inputs = torch.nn.functional.hardswish(inputs @ layer[:-1] + layer[-1])
+    return inputs @ last
+
+
+def test_the_network_scores_and_learns_as_pytorch_does():
+    rng = np.random.default_rng(0)
+    weights = [rng.standard_normal(shape, np.float32) for shape in ((8, 6), (7, 3), (3,))]
+    theirs = [torch.tensor(weight, requires_grad=True) for weight in weights]
+    table, bounds = rng.standard_normal((40, 6), np.float32), np.arange(0, 41, 10)
+    linear = Ranker.linear(dict(zip("fedcba", range(6), strict=True))).bind([*"abcdef"])
+    inputs = np.column_stack([table[:, ::-1], table @ np.arange(6, dtype=np.float32)[::-1]])
+
+    limits = np.repeat([[-1.5], [2]], 7, axis=1).astype(np.float32)
+    ranker = replace(linear, network=Network(limits, *weights)).bind([*"abcdef"])
+    added = torch_network(torch.tensor(inputs).clamp(-1.5, 2), *theirs).detach().numpy()
+    np.testing.assert_allclose(ranker.score(table, bounds), inputs[:, -1] + added, atol=1e-4)
+
+    wanted, base = rng.random((2, 40), np.float32) ** 4
+    scores = torch_network(torch.tensor(inputs), *theirs) + torch.tensor(base)
+    (-scores.view(4, 10).log_softmax(1).flatten() @ torch.tensor(wanted)).backward()
+    ours = gradients(weights, Examples(bounds, inputs, wanted, base))
+    for slope, weight in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(slope, weight.grad, rtol=1e-3, atol=1e-3)
+
+
+def test_the_network_learns_what_no_linear_score_can():
+    rng = np.random.default_rng(0)
+    table = rng.random((4000 * 5, 2), np.float32) * 10 + 50
+    best = np.abs(table[:, 0] - table[:, 1]).reshape(-1, 5).argmin(axis=1)
+    wanted, bounds = np.eye(5, dtype=np.float32)[best].ravel(), np.arange(0, len(table) + 1, 5)
+    linear = Ranker.linear({"a": 0.01, "b": 0.0}).bind(["a", "b"])
+    examples = Examples(bounds[:3001], table[:15_000], wanted[:15_000], 0 * wanted[:15_000])
+    ranker = replace(linear, network=learn_network(linear, examples, 16, rng)).bind(["a", "b"])
+    assert (ranker.score(table, bounds).reshape(-1, 5).argmax(axis=1) == best)[3000:].mean() > 0.9
+
+
 def ndcg(recommender, test, **options):
     return ww.evaluate(recommender, test, 10, **{"per": "moment"} | options).metrics["ndcg"]
 
@@ -162,7 +205,7 @@ def test_without_times_it_learns_from_held_out_events(generated):
     )
     for given in (None, valid):
         recommender = ww.fit(train, valid=given)
-        assert recommender.fitted.facts["signals"] == ["ease", "lightgcn"]
+        assert recommender.fitted.facts["signals"] == ["ease", "lightgcn", "svd-gcn"]
         assert recommender.fitted.scorer.history.popularity.sum() == len(train)
         assert ndcg(recommender, test, per="user") > 2 * ndcg(
             ww.fit(train, "popular"), test, per="user"

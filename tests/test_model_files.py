@@ -87,6 +87,14 @@ def test_damaged_files(saved, tmp_path):
         ),
         ("gf-cf", lambda content: content["scorer"].graph.indices.fill(10**6)),
         ("auto", lambda content: content["scorer"].rankers["any"].splits.fill(10**6)),
+        (
+            "auto",
+            lambda content: setattr(
+                ranker := content["scorer"].rankers["any"],
+                "network",
+                ranker.network._replace(first=ranker.network.first[:, :3].copy()),
+            ),
+        ),
     ],
 )
 def test_a_crafted_file_cannot_steer_compiled_code_out_of_bounds(saved, tmp_path, name, tamper):

@@ -24,6 +24,7 @@ FORMAT = 2
 # The names here and the fields of these classes are the format: changing one needs a migration.
 SAVED = {
     "Blend": "scorers.blend.scorer",
+    "Network": "scorers.blend.network",
     "Ranker": "scorers.blend.ranker",
     "Catalogue": "data.log",
     "Contextual": "scorers.contextual.scorer",

@@ -11,6 +11,8 @@ from whenwhere.model import Dataset, Model, Run, setting
 from whenwhere.scorers.base import Scorer
 from whenwhere.scorers.vectors import Vectors
 
+_MOST_NUMBERS = 30_000_000
+
 
 class SvdGcn(Model):
     """The graph's top singular vectors, weighted by their values. It needs no training."""
@@ -19,7 +21,13 @@ class SvdGcn(Model):
     presets = {"paper": {"rank": 90, "smoothing": 4.0, "sharpness": 6.0}}
 
     preset: Literal["default", "paper"] = setting("default", "'paper' sets the published recipe.")
-    rank: int = setting(64, "K: singular vectors kept.", search=(16, 512), ge=1, le=4096)
+    rank: int | None = setting(
+        None,
+        "K: singular vectors kept. By default it follows the log's size.",
+        search=(16, 512),
+        ge=1,
+        le=4096,
+    )
     smoothing: float = setting(15.0, "a: added to every degree.", search=(0.5, 100.0), ge=0)
     sharpness: float | None = setting(
         None,
@@ -28,8 +36,13 @@ class SvdGcn(Model):
         ge=0,
     )
 
+    def rank_for(self, users: int, items: int) -> int:
+        # The useful part of the spectrum grows with the graph, until its vectors cost too much.
+        usual = min(min(users, items) // 60, _MOST_NUMBERS // (users + items))
+        return self.rank or int(np.clip(usual, 16, 512))
+
     def memory(self, events: int, users: int, items: int) -> int:
-        return 160 * events + 16 * self.rank * (users + items)
+        return 160 * events + 16 * self.rank_for(users, items) * (users + items)
 
     def fit(self, data: Dataset, run: Run) -> Iterator[Scorer]:
         # (Du + a)^-1/2 R (Di + a)^-1/2 = P diag(sigma) Q'
@@ -38,9 +51,8 @@ class SvdGcn(Model):
             sparse.diags_array(inverse_power(matrix.sum(axis=axis) + self.smoothing, 0.5))
             for axis in (1, 0)
         )
-        left, values, right = truncated_svd(
-            rows @ matrix @ columns, self.rank, run.rng(), passes=10
-        )
+        rank = self.rank_for(*(int(np.count_nonzero(matrix.sum(axis=axis))) for axis in (1, 0)))
+        left, values, right = truncated_svd(rows @ matrix @ columns, rank, run.rng(), passes=10)
         usual = np.log(4) / max(values[0] - values[-1], 0.01)
         sharpness = usual if self.sharpness is None else self.sharpness
         weights = np.exp(sharpness * (values - values[0]))  # a common factor changes no list

@@ -51,7 +51,7 @@ class TaGccfPaper(Paper):
         ours = Entry(OURS, "ta-gccf", recipe, {"layers": 3})
         return [
             *(
-                Entry(label, label.lower(), {} if label == "SVD-GCN" else recipe)
+                Entry(label, label.lower(), {"rank": 64} if label == "SVD-GCN" else recipe)
                 for label in BASELINES
             ),
             ours,

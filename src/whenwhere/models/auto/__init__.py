@@ -14,7 +14,7 @@ from whenwhere.errors import WhenwhereError
 from whenwhere.model import Dataset, Ensemble, Model, Run, setting
 from whenwhere.models import configure
 from whenwhere.models.auto.stages import held_out_stages, item_directions, replay_stages
-from whenwhere.models.auto.teaching import teach
+from whenwhere.models.auto.teaching import Effort, teach
 from whenwhere.notes import progress
 from whenwhere.scorers.base import Scorer
 from whenwhere.scorers.blend.crowd import CrowdIndex
@@ -35,6 +35,9 @@ class Auto(Ensemble):
         36_000, "Past requests that a ranker learns from, at most.", search=(5000, 60_000), ge=1
     )
     trees: int = setting(200, "Boosted trees per ranker, at most.", search=(50, 400), ge=0)
+    passes: int = setting(
+        16, "Passes of each ranker's network over its requests.", search=(4, 32), ge=0, le=1000
+    )
 
     @field_validator("signals", mode="before")
     @classmethod
@@ -93,8 +96,7 @@ class Auto(Ensemble):
                 stages,
                 len(signals),
                 log.has_place,
-                self.requests,
-                self.trees,
+                Effort(self.requests, self.trees, self.passes),
                 replace(run, report=report),
             )
         del stages
@@ -131,5 +133,5 @@ def _usual_signals(log: Log) -> list[Model]:
     """
     brief = {"dim": 64, "negatives": 1024, "epochs": 40, "check_every": 40, "patience": 0}
     ease = configure("ease", {"exact_up_to": 6000})  # there may be four, each with its own matrix
-    windows = (6, 20, 70) if log.has_time else ()
-    return [ease, configure("lightgcn", brief), *(ease.changed(window=size) for size in windows)]
+    windows = [ease.changed(window=size) for size in (6, 20, 70) if log.has_time]
+    return [ease, configure("lightgcn", brief), configure("svd-gcn"), *windows]

@@ -105,13 +105,10 @@ def boost(
     """The linear ranker plus as many trees as lower the loss on `held_out`."""
     import lightgbm
 
-    columns = [names.index(name) for name in linear.features]
-
     def dataset(part: Examples, reference: Any = None) -> Any:
-        scores = linear.linear_score(part.features)
-        table = np.empty((len(scores), len(columns) + 1), np.float32)
-        table[:, :-1], table[:, -1] = part.features.take(columns, axis=1), scores
-        return lightgbm.Dataset(table, part.wanted, reference, init_score=scores + part.correction)
+        table = linear.inputs(part.features)
+        scores = table[:, -1] + part.correction
+        return lightgbm.Dataset(table, part.wanted, reference, init_score=scores)
 
     def objective(scores: Array, _: Any) -> tuple[Array, Array]:
         _, slope, chance, weight = softmax_terms(examples.bounds, scores, examples.wanted)

@@ -1,7 +1,8 @@
 """From stages to a ranker for each kind of request, and how good it is."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from whenwhere.arrays import Array
 from whenwhere.model import Run
 from whenwhere.models.auto.examples import Lesson, draw_lessons, each_block, gather
 from whenwhere.models.auto.learning import boost, learn_linear
+from whenwhere.models.auto.network import learn_network
 from whenwhere.models.auto.stages import Stage
 from whenwhere.notes import say
 from whenwhere.questions import Questions
@@ -21,6 +23,7 @@ from whenwhere.selection import K
 _FEWEST = 150  # requests, below which a ranker would learn noise
 _PILOT = 1200
 _HELD_OUT = 0.07
+_NETWORK_SHARE = 0.6  # of the correction to the linear score; the trees give the rest
 
 # Counting rules, as weights of features. Much smaller weights break ties.
 BASELINES = {
@@ -50,8 +53,20 @@ GOOD_RULE |= {
 GOOD_RULE |= {"taste": 0.3, "token_items_4": 0.1, "events": 0.3, "events_month": 0.1}
 
 
+class Effort(NamedTuple):
+    """What one ranker is given."""
+
+    requests: int
+    trees: int
+    passes: int
+
+    def with_place(self) -> "Effort":
+        """A place narrows the choice so far that fewer requests and trees do as well."""
+        return self._replace(requests=self.requests // 5 + _FEWEST * 4, trees=self.trees // 2)
+
+
 def teach(
-    stages: Sequence[Stage], n_signals: int, has_place: bool, requests: int, trees: int, run: Run
+    stages: Sequence[Stage], n_signals: int, has_place: bool, effort: Effort, run: Run
 ) -> tuple[dict[str, Ranker], dict[str, Any]]:
     """The rankers by kind, and facts about their quality on requests that they
     did not learn from.
@@ -65,14 +80,12 @@ def teach(
     ]
     rankers, facts = {}, {}
     for done, (repeats, place) in enumerate(kinds, 1):
-        # A place narrows the choice so far that fewer requests and trees do as well.
-        lessons = draw_lessons(
-            stages, repeats, place, requests // 5 + _FEWEST * 4 if place else requests, rng
-        )
+        own = effort.with_place() if place else effort
+        lessons = draw_lessons(stages, repeats, place, own.requests, rng)
         held = [rng.random(lesson.questions.size) < _HELD_OUT for lesson in lessons]
         held_out = [lesson.part(mask) for lesson, mask in zip(lessons, held, strict=True)]
         lessons = [lesson.part(~mask) for lesson, mask in zip(lessons, held, strict=True)]
-        learnt = _learn(lessons, held_out, names, trees // 2 if place else trees, run.seed, rng)
+        learnt = _learn(lessons, held_out, names, own, run.seed, rng)
         rankers[kind_of(repeats, place)] = learnt or rule
         if (repeats, place) == (run.repeats, False) and learnt is None:
             say(
@@ -92,7 +105,7 @@ def _learn(
     lessons: Sequence[Lesson],
     held_out: Sequence[Lesson],
     names: list[str],
-    trees: int,
+    effort: Effort,
     seed: int,
     rng: np.random.Generator,
 ) -> Ranker | None:
@@ -111,11 +124,15 @@ def _learn(
     linear = learn_linear(examples, names, guide, steps=4)
     if not linear.features:
         return None
-    return (
-        boost(linear, names, examples, checks, trees, seed)
-        if trees and examples.size > 4 * _FEWEST
-        else linear
-    )
+    if examples.size <= 4 * _FEWEST:
+        return linear
+    ranker = boost(linear, names, examples, checks, effort.trees, seed) if effort.trees else linear
+    if not effort.passes:
+        return ranker
+    network = learn_network(linear, examples, effort.passes, rng)
+    share = _NETWORK_SHARE if effort.trees else 1
+    network = network._replace(last=share * network.last)
+    return replace(ranker, leaves=(1 - share) * ranker.leaves, network=network).bind(names)
 
 
 def _compare(ranker: Ranker, held_out: Sequence[Lesson], names: list[str]) -> dict[str, Any]:

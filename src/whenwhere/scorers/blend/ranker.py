@@ -1,12 +1,13 @@
-"""A learned ranker as plain arrays: a linear score, corrected by boosted trees."""
+"""A learned ranker as plain arrays: a linear score, corrected by trees and a network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from whenwhere.arrays import Array
 from whenwhere.parallel import kernel
 from whenwhere.scorers.base import require
+from whenwhere.scorers.blend.network import Network, output
 from whenwhere.topk import best_of
 
 _REFINED = 64
@@ -18,11 +19,10 @@ class Ranker:
 
     features: list[str]
     weights: Array  # (features,)
-    splits: (
-        Array  # (trees, 2^depth - 1) the feature that each node tests; one more is the linear score
-    )
+    splits: Array  # (trees, 2^depth - 1) which of the `inputs` each node tests
     thresholds: Array  # a value above it goes right
     leaves: Array  # (trees, 2^depth)
+    network: Network = field(default_factory=Network.none)
 
     @staticmethod
     def linear(weights: dict[str, float]) -> "Ranker":
@@ -45,19 +45,27 @@ class Ranker:
             self.splits.dtype == np.uint32 and self.splits.max(initial=0) <= len(self.features),
             self.weights.shape == self._columns.shape,
         )
+        self.network.check(len(self.features) + 1)
         return self
 
     def linear_score(self, table: Array) -> Array:
         return _linear(table, self._columns, self.weights)
 
+    def inputs(self, table: Array) -> Array:
+        """What the trees and the network read: our features, then the linear score."""
+        inputs = table.take(np.append(self._columns, 0), axis=1)
+        inputs[:, -1] = self.linear_score(table)
+        return inputs
+
     def score(self, table: Array, bounds: Array) -> Array:
         """Scores for the candidates of requests.
 
-        Trees reorder each request's best by the linear score.
+        The trees and the network reorder each request's best by the linear score.
         """
         scores = self.linear_score(table)
-        if len(self.leaves):
-            _refine(table, bounds, scores, self._columns, self.splits, self.thresholds, self.leaves)
+        if len(self.leaves) or len(self.network.last):
+            trees = self.splits, self.thresholds, self.leaves
+            _refine(table, bounds, scores, self._columns, *trees, self.network)
         return scores
 
 
@@ -83,6 +91,7 @@ def _refine(
     splits: Array,
     thresholds: Array,
     leaves: Array,
+    network: Network,
 ) -> None:
     """Takes the rows down each tree together, a level at a time, so that no step waits on a
     branch.
@@ -94,6 +103,7 @@ def _refine(
         np.empty(_REFINED, np.float32),
         np.zeros(len(scores), np.bool_),
     )
+    wide, narrow = np.empty_like(network.first[0]), np.empty_like(network.last)
     for request in range(len(bounds) - 1):
         own = scores[bounds[request] : bounds[request + 1]]
         best_of(own, nothing, total, chosen)
@@ -121,6 +131,7 @@ def _refine(
                 total[row] += leaves[tree, nodes[row] - np.uint32(inner)]
         lowest = np.float32(np.inf)
         for row in range(rows):
+            total[row] += output(network, values[row * width :], wide, narrow)
             lowest = min(lowest, total[row])
         for row in range(len(own)):  # the others follow, in their linear order
             own[row] += lowest - cut - np.float32(0.01)
