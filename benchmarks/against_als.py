@@ -68,7 +68,7 @@ def fit_and_rank(name, split, masked):
         set=name, who="als", **quality(lists, split["test"]), fit_s=fit, rank_s=rank, request_ms=ms
     )
     train, valid, test = parts(args.data / name)
-    for model in (ww.configure("ease"), ww.configure("svd-gcn", {"rank": 300})):
+    for model in (ww.configure("ease"), ww.configure("svd-gcn")):
         ours, our_fit = timed(ww.fit, train, model)
         our_rank = timed(ours.recommend_many, ours.users, 20, deny=valid)[1]
         metrics = ww.evaluate(ours, test, deny=valid).metrics

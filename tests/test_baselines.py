@@ -158,11 +158,15 @@ def test_sgl_matches_nodes_across_two_thinned_graphs():
 
 
 def test_svd_gcn_weighs_singular_vectors_of_a_renormalised_graph():
-    model = ww.configure("svd-gcn", {"rank": 3, "smoothing": 2, "sharpness": 1.5})
+    model = ww.configure("svd-gcn", {"rank": 3, "smoothing": 2, "sharpness": 1.5, "balance": 0})
     scorer, had = next(model.fit(DATA, Run())), HAD.numpy()
     p, sigma, q = np.linalg.svd(had / np.sqrt((had.sum(1)[:, None] + 2) * (had.sum(0) + 2)))
     wanted = p[:, :3] * np.exp(1.5 * (sigma[:3] - sigma[0])) ** 2 @ q[:3]
     np.testing.assert_allclose(scorer.users @ scorer.items.T, wanted, atol=1e-4)
+    balanced = next(model.changed(balance=1).fit(DATA, Run())).items
+    np.testing.assert_allclose(
+        np.linalg.norm(balanced, axis=1), (had.sum(0) + 2) ** 0.4 * had.any(0), rtol=1e-4
+    )
 
 
 def test_mmcf_reads_two_co_occurrence_memories_and_an_interaction_memory():

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from whenwhere.arrays import among, distinct
 from whenwhere.data.log import Log
 from whenwhere.data.timelines import Timelines
 from whenwhere.graphs.bipartite import truncated_svd
@@ -21,6 +22,13 @@ def test_top_k_is_a_stable_sort(entries, k):
         (n for n, (_, blocked) in enumerate(entries) if not blocked), key=lambda n: -entries[n][0]
     )[:k]
     assert items[0].tolist() == wanted + [-1] * (k - len(wanted))
+
+
+@given(st.lists(st.integers(-3, 9)), st.lists(st.integers(-3, 9)))
+def test_distinct_and_among_are_set_operations(values, others):
+    assert distinct(np.array(values, np.int64)).tolist() == sorted({*values})
+    found = among(np.array(values, np.int64), np.array(others, np.int64))
+    assert found.tolist() == [value in others for value in values]
 
 
 def test_negatives_are_uniform_over_what_is_missing():

@@ -78,3 +78,11 @@ def test_tune_and_batch_lists_equal_the_serial_ones(address, parts, fitted):
     assert recommend_on_cluster(recommender, requests, 5, address).equals(
         recommender.recommend_many(requests, 5)
     )
+
+
+def test_a_paper_s_study_equals_the_serial_one(address):
+    events = ww.read(ww.generate(1500, 30, 80).events)
+    spread, serial = (ww.reproduce("ta-gccf", events, quick=True, ray=at) for at in (address, None))
+    assert not spread.failures
+    for label in ("NGCF", "SVD-GCN", "TA-GCCF", "-A"):
+        assert spread.mean(label, "ndcg") == pytest.approx(serial.mean(label, "ndcg"))

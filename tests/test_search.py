@@ -40,8 +40,9 @@ def lists_and_truth(scorer, log, blocked, k):
     k=st.integers(1, 40),
     shape=st.sampled_from(["even", "skewed", "alike", "whole", "axes", "opposed"]),
     scale=st.sampled_from([1e-12, 1, 1e9]),
+    blocked=st.sampled_from([0.2, 0.2, 0.96]),
 )
-def test_the_exact_search_is_exact(width, items, k, shape, scale):
+def test_the_exact_search_is_exact(width, items, k, shape, scale, blocked):
     rng = np.random.default_rng(items)
     users, vectors = rng.normal(size=(11, width)), rng.normal(size=(items, width))
     users, vectors = {
@@ -53,7 +54,7 @@ def test_the_exact_search_is_exact(width, items, k, shape, scale):
         "opposed": (-np.abs(users), np.abs(vectors)),
     }[shape]
     scorer, log = scorer_of(users, vectors * scale, rng)
-    lists, table = lists_and_truth(scorer, log, rng.random(items) < 0.2, k)
+    lists, table = lists_and_truth(scorer, log, rng.random(items) < blocked, k)
     wanted = np.argsort(-table, axis=1, kind="stable")[:, :k]
     best = np.take_along_axis(table, wanted, 1)
     found = np.where(lists < 0, -np.inf, np.take_along_axis(table, lists, 1))

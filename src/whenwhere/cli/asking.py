@@ -78,6 +78,8 @@ def recommend(
         )
     if within_km is not None and not single:
         raise WhenwhereError("--within-km is for one user at a time.")
+    if ray is not None and device == "cuda":
+        raise WhenwhereError("With --ray, lists are scored on the cluster's CPUs. Drop --device.")
     if output is not None:
         check_destination(output)
         if requests is not None and output.resolve() == requests.resolve():

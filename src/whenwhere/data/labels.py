@@ -49,5 +49,8 @@ class Labels:
                 raise unknown("item attribute", name, self.codes)
             choices = values if isinstance(values, list | tuple | set) else [values]
             codes = [known.get(key_of(value), -2) for value in choices]
-            marks[: len(self.table)] &= np.isin(self.table, codes).any(axis=1)
+            found = np.zeros(len(self.table), bool)
+            for slot in self.table.T:  # `any` along such short rows is many times slower
+                found |= np.isin(slot, codes, kind="sort")
+            marks[: len(self.table)] &= found
         return marks[:n_items]

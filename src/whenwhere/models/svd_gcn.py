@@ -18,7 +18,7 @@ class SvdGcn(Model):
     """The graph's top singular vectors, weighted by their values. It needs no training."""
 
     name = "svd-gcn"
-    presets = {"paper": {"rank": 90, "smoothing": 4.0, "sharpness": 6.0}}
+    presets = {"paper": {"rank": 90, "smoothing": 4.0, "sharpness": 6.0, "balance": 0.0}}
 
     preset: Literal["default", "paper"] = setting("default", "'paper' sets the published recipe.")
     rank: int | None = setting(
@@ -35,6 +35,13 @@ class SvdGcn(Model):
         search=(0.0, 10.0),
         ge=0,
     )
+    balance: float = setting(
+        0.5,
+        "How far an item vector's length is moved towards what its number of users suggests.",
+        search=(0.0, 1.0),
+        ge=0,
+        le=1,
+    )
 
     def rank_for(self, users: int, items: int) -> int:
         # The useful part of the spectrum grows with the graph, until its vectors cost too much.
@@ -47,13 +54,17 @@ class SvdGcn(Model):
     def fit(self, data: Dataset, run: Run) -> Iterator[Scorer]:
         # (Du + a)^-1/2 R (Di + a)^-1/2 = P diag(sigma) Q'
         matrix = Edges.of(data.log, *data.catalogue.shape).matrix()
+        degrees = matrix.sum(axis=1), matrix.sum(axis=0)
         rows, columns = (
-            sparse.diags_array(inverse_power(matrix.sum(axis=axis) + self.smoothing, 0.5))
-            for axis in (1, 0)
+            sparse.diags_array(inverse_power(degree + self.smoothing, 0.5)) for degree in degrees
         )
-        rank = self.rank_for(*(int(np.count_nonzero(matrix.sum(axis=axis))) for axis in (1, 0)))
+        rank = self.rank_for(*(int(np.count_nonzero(degree)) for degree in degrees))
         left, values, right = truncated_svd(rows @ matrix @ columns, rank, run.rng(), passes=10)
         usual = np.log(4) / max(values[0] - values[-1], 0.01)
         sharpness = usual if self.sharpness is None else self.sharpness
         weights = np.exp(sharpness * (values - values[0]))  # a common factor changes no list
-        yield Vectors.trained_on(data.log, left * weights, right * weights)
+        right *= weights
+        # Items in tight clusters fill the top of the spectrum, and would crowd out the others.
+        excess = np.linalg.norm(right, axis=1) * inverse_power(degrees[1] + self.smoothing, 0.4)
+        right *= inverse_power(excess, self.balance)[:, None]
+        yield Vectors.trained_on(data.log, left * weights, right)

@@ -13,6 +13,7 @@ from whenwhere.scorers.quantised import K, Quantised
 
 _SPARE = 16  # further items from an accelerator, which rounds differently
 _LONGEST = 20_000  # of shortlists; past this, the exact search is as fast
+_FEW = 1 / 16  # of the items; if no more are allowed, scoring just those beats any scan
 _NONE = np.empty((1, 0), np.int32)
 
 
@@ -34,13 +35,22 @@ class Search:
             queries, self.vectors, self._tiles, _NONE, self.folded, past, filters, k
         )[:2]
 
+    def _among(
+        self, listed: Array, queries: Array, past: Spans, filters: Filters, k: int
+    ) -> tuple[Array, Array, Array]:
+        nothing = Tiles.of(self.vectors[:0], np.empty(0, np.int64))
+        return best_products(queries, self.vectors, nothing, listed, self.folded, past, filters, k)
+
     def best(self, queries: Array, past: Spans, filters: Filters, k: int) -> tuple[Array, Array]:
         """Each query's best k allowed (items, scores). A query of zeros gets none."""
+        share = 1 - np.count_nonzero(filters.blocked) / (len(filters.blocked) + 1)
+        if share <= _FEW:
+            few = np.flatnonzero(self.trained & ~filters.blocked[: len(self.trained)])
+            return self._among(few.astype(np.int32)[None], queries, past, filters, k)[:2]
         if self.accelerator is None and self.index is None:
             return self.exact(queries, past, filters, k)
         # A shortlist is longer by what the filters are likely to take from it.
         wanted = k + _SPARE if self.accelerator or not self.index else max(k, K) * self.index.depth
-        share = 1 - np.count_nonzero(filters.blocked) / (len(filters.blocked) + 1)
         own = filters.stop - filters.start + (past.stop - past.start) * (not filters.repeats)
         sizes = np.ceil(wanted / share).astype(np.int64) + own
         sizes[sizes > _LONGEST] = 0
@@ -52,10 +62,7 @@ class Search:
             for row in np.flatnonzero(sizes):
                 listed[row, : sizes[row]] = self.index.shortlist(queries[row], int(sizes[row]))
         listed[~self.trained[listed]] = -1
-        nothing = Tiles.of(self.vectors[:0], np.empty(0, np.int64))
-        items, scores, allowed = best_products(
-            queries, self.vectors, nothing, listed, self.folded, past, filters, k
-        )
+        items, scores, allowed = self._among(listed, queries, past, filters, k)
         # Where they took much more, the best that are left may lie beyond it.
         again = np.flatnonzero(
             (allowed < max(0.75 * wanted, k + _SPARE // 2)) & queries.any(axis=1)

@@ -48,10 +48,11 @@ class TaGccfPaper(Paper):
     @staticmethod
     def entries() -> list[Entry]:
         recipe = {"dim": 64, "epochs": 150, "patience": 2}
+        spectral = {"rank": 64, "balance": 0.0}
         ours = Entry(OURS, "ta-gccf", recipe, {"layers": 3})
         return [
             *(
-                Entry(label, label.lower(), {"rank": 64} if label == "SVD-GCN" else recipe)
+                Entry(label, label.lower(), spectral if label == "SVD-GCN" else recipe)
                 for label in BASELINES
             ),
             ours,

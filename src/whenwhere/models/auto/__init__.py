@@ -82,7 +82,7 @@ class Auto(Ensemble):
             facts: dict[str, Any] = {"learnt_by": "replay"}
         else:
             held, earlier = _held_out(data, valid, run.seed)
-            models = [*_usual_signals(log), *further]
+            models = [*_usual_signals(data, run), *further]
             trained = [train(model, earlier, held, run) for model in models]
             signals = [signal.scorer for signal in trained]
             index = CrowdIndex(
@@ -127,11 +127,14 @@ def _held_out(data: Dataset, valid: Log | None, seed: int) -> tuple[Log, Dataset
     return data.log.take(held), data._replace(log=data.log.take(~held))
 
 
-def _usual_signals(log: Log) -> list[Model]:
+def _usual_signals(data: Dataset, run: Run) -> list[Model]:
     """Without an order to replay, recent events say little, and models of the whole graph say
     more.
     """
-    brief = {"dim": 64, "negatives": 1024, "epochs": 40, "check_every": 40, "patience": 0}
+    usual = dict(configure("lightgcn").suited(sum(data.catalogue.shape), run))
+    most = {"dim": 128, "negatives": 1024, "epochs": 40}
+    brief = {name: min(usual[name] or limit, limit) for name, limit in most.items()}
+    lightgcn = configure("lightgcn", brief | {"check_every": 40, "patience": 0})
     ease = configure("ease", {"exact_up_to": 6000})  # there may be four, each with its own matrix
-    windows = [ease.changed(window=size) for size in (6, 20, 70) if log.has_time]
-    return [ease, configure("lightgcn", brief), configure("svd-gcn"), *windows]
+    windows = [ease.changed(window=size) for size in (6, 20, 70) if data.log.has_time]
+    return [ease, lightgcn, configure("svd-gcn"), *windows]
