@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,14 @@ class Vocabulary:
         return code
 
     def codes(self, values: Iterable[Any]) -> Array:
-        return np.fromiter(map(self.code, values), np.int32)
+        values = list(values)
+        if len(values) < 16 or {*map(type, values)} != {str}:
+            return np.fromiter(map(self.code, values), np.int32)
+        # Most ids come as they are filed, and this finds those without a Python call for each.
+        codes = np.fromiter(map(self._codes.get, values, repeat(-1)), np.int32, len(values))
+        missed = np.flatnonzero(codes < 0).tolist()
+        codes[missed] = [self.code(values[n]) for n in missed]
+        return codes
 
     def ids(self, codes: Array, name: str = "") -> pl.Series:
         """The ids behind these codes, in the type that they came in. Code -1 gives null."""

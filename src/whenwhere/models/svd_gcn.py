@@ -18,7 +18,7 @@ class SvdGcn(Model):
     """The graph's top singular vectors, weighted by their values. It needs no training."""
 
     name = "svd-gcn"
-    presets = {"paper": {"rank": 90, "smoothing": 4.0, "sharpness": 6.0, "balance": 0.0}}
+    presets = {"paper": {"rank": 90, "smoothing": 4.0, "sharpness": 6.0, "balance": 0.0, "sweeps": 10}}
 
     preset: Literal["default", "paper"] = setting("default", "'paper' sets the published recipe.")
     rank: int | None = setting(
@@ -42,6 +42,7 @@ class SvdGcn(Model):
         ge=0,
         le=1,
     )
+    sweeps: int = setting(6, "Rounds of subspace iteration for the vectors.", ge=1, le=100)
 
     def rank_for(self, users: int, items: int) -> int:
         # The useful part of the spectrum grows with the graph, until its vectors cost too much.
@@ -59,7 +60,7 @@ class SvdGcn(Model):
             sparse.diags_array(inverse_power(degree + self.smoothing, 0.5)) for degree in degrees
         )
         rank = self.rank_for(*(int(np.count_nonzero(degree)) for degree in degrees))
-        left, values, right = truncated_svd(rows @ matrix @ columns, rank, run.rng(), passes=10)
+        left, values, right = truncated_svd(rows @ matrix @ columns, rank, run.rng(), self.sweeps)
         usual = np.log(4) / max(values[0] - values[-1], 0.01)
         sharpness = usual if self.sharpness is None else self.sharpness
         weights = np.exp(sharpness * (values - values[0]))  # a common factor changes no list

@@ -48,7 +48,7 @@ class TaGccfPaper(Paper):
     @staticmethod
     def entries() -> list[Entry]:
         recipe = {"dim": 64, "epochs": 150, "patience": 2}
-        spectral = {"rank": 64, "balance": 0.0}
+        spectral = {"rank": 64, "balance": 0.0, "sweeps": 10}
         ours = Entry(OURS, "ta-gccf", recipe, {"layers": 3})
         return [
             *(
