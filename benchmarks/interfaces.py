@@ -121,7 +121,9 @@ def with_lenskit():
 
     data, read = ms(
         lambda: from_interactions_df(
-            pd.read_csv(folder / "log.csv", usecols=["user", "item"]).drop_duplicates()
+            pd.read_csv(
+                folder / "log.csv", usecols=["user", "item"], dtype=object
+            ).drop_duplicates()
         )
     )
     pipeline = lenskit.topn_pipeline(ImplicitMFScorer(embedding_size=64), n=10)

@@ -62,7 +62,7 @@ def test_from_a_log_to_lists(cli, files):
     )
 
 
-@pytest.mark.parametrize("name", ["auto", "imgc-gnn", "ta-gccf"])
+@pytest.mark.parametrize("name", ["auto", "imgc-gnn", "ta-gccf", "ease"])
 def test_recommend_matches_python_and_imports_no_training_library(cli, saved, name):
     path, recommender = saved(name)
     flags = [
@@ -96,7 +96,7 @@ def test_recommend_matches_python_and_imports_no_training_library(cli, saved, na
     assert json.loads(done.stdout) == wanted.to_dicts()
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
-    assert not imported & {"torch", "lightgbm", "ray"}
+    assert not imported & {"torch", "lightgbm", "ray", "scipy.linalg"}
 
 
 def test_help_is_light_and_models_are_listed(cli):

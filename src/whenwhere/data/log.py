@@ -70,7 +70,10 @@ class Log(NamedTuple):
         return not np.isnan(self.lat).all()
 
     def take(self, rows: Array | slice) -> "Log":
-        return Log._make(column[rows] for column in self)
+        if isinstance(rows, slice):
+            return Log._make(column[rows] for column in self)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Log._make(column.take(rows, axis=0) for column in self)
 
     def without(self, *columns: str) -> "Log":
         """The same events with nothing known in these columns."""
@@ -86,7 +89,7 @@ class Log(NamedTuple):
         Simultaneous events go by user and then item, so that the order of arrival never matters.
         """
         rows = np.arange(self.size)
-        if (self.time[1:] <= self.time[:-1]).any():
+        if self.follows(slice(None, -1), slice(1, None)).any():
             rows = np.argsort(self.time)
             time = self.time[rows]
             same = time[1:] == time[:-1]

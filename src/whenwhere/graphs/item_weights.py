@@ -15,10 +15,10 @@ def exact_weights(matrix: sparse.csr_array, penalty: Array) -> Array:
     """B minimising |X - XB|^2 + sum_i penalty_i |B_i|^2 with a zero diagonal. (items, items)."""
     n_items = matrix.shape[1]
     gram = np.zeros((n_items, n_items), np.float32)
-    rows, columns = Sparse.of(matrix), Sparse.of(matrix.T)
+    rows, columns = Sparse.of(matrix.sorted_indices()), Sparse.of(matrix.T)
     in_blocks(lambda start, stop: _fill_gram(rows, columns, gram, start, stop), n_items, 256)
     gram[np.diag_indices(n_items)] += penalty
-    # The transpose is the same matrix in LAPACK's order, so it is inverted in place.
+    # The transpose is in LAPACK's order, so it is inverted in place, from its upper triangle.
     inverse = linalg.inv(gram.T, overwrite_a=True, check_finite=False, assume_a="pos").T
     inverse /= -np.diag(inverse).copy()
     np.fill_diagonal(inverse, 0)
@@ -27,12 +27,15 @@ def exact_weights(matrix: sparse.csr_array, penalty: Array) -> Array:
 
 @kernel
 def _fill_gram(rows: Sparse, columns: Sparse, gram: Array, start: int, stop: int) -> None:
+    """The lower triangle alone. Each of `rows` must be sorted."""
     for item in range(start, stop):
         line = gram[item]
         for entry in range(columns.indptr[item], columns.indptr[item + 1]):
             row, value = columns.indices[entry], columns.data[entry]
             others, values = _row(rows, row)
             for n in range(len(others)):
+                if others[n] > item:
+                    break
                 line[others[n]] += value * values[n]
 
 

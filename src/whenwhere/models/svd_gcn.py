@@ -18,7 +18,9 @@ class SvdGcn(Model):
     """The graph's top singular vectors, weighted by their values. It needs no training."""
 
     name = "svd-gcn"
-    presets = {"paper": {"rank": 90, "smoothing": 4.0, "sharpness": 6.0, "balance": 0.0, "sweeps": 10}}
+    presets = {
+        "paper": {"rank": 90, "smoothing": 4.0, "sharpness": 6.0, "balance": 0.0, "sweeps": 10}
+    }
 
     preset: Literal["default", "paper"] = setting("default", "'paper' sets the published recipe.")
     rank: int | None = setting(

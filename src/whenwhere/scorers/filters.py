@@ -34,7 +34,9 @@ def history_rows(past: Spans, n_items: int, half_life: float | None) -> Sparse:
 def _rows(
     items: Array, times: Array, start: Array, stop: Array, n_items: int, rate: float
 ) -> tuple[Array, Array, Array]:
-    total = (stop - start).sum()
+    total = 0
+    for row in range(len(start)):  # loading a kernel that calls `sum` would import SciPy
+        total += stop[row] - start[row]
     indptr, indices, data = (
         np.zeros(len(start) + 1, np.int64),
         np.empty(total, np.int32),
