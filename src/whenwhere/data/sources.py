@@ -131,7 +131,9 @@ def _parse(name: str, content: bytes, encoding: str, is_header: HeaderTest) -> T
             return Table(name, pl.read_parquet(content))
         if content.startswith(_SHEET_MAGIC):
             return _read_workbook(name, content, is_header)
-        text = b"".join(_text_chunks(name, content, encoding))
+        buffer = io.BytesIO()  # unlike a join, it never holds the text twice
+        buffer.writelines(_text_chunks(name, content, encoding))
+        text = buffer.getvalue()
         if not text or text.isspace():
             return Table(name, pl.DataFrame())
         if _JSON.match(text):
