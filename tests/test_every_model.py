@@ -56,6 +56,13 @@ def test_single_and_batch_agree(name, fitted, requests, repeats):
         assert single["score"].is_sorted(descending=True)
 
 
+def test_no_requests_give_no_lists(name, fitted, requests):
+    recommender = fitted(name)
+    assert_frame_equal(
+        recommender.recommend_many(requests.clear()), recommender.recommend_many(requests).clear()
+    )
+
+
 def test_filters_hold(name, fitted, parts):
     recommender = fitted(name)
     had = {*parts.train.to_polars().filter(user="u1")["item"]}

@@ -9,6 +9,7 @@ from whenwhere.data.synthetic import ZONE
 from whenwhere.experiment.papers import habits
 from whenwhere.experiment.papers.findings import Reproduction
 from whenwhere.experiment.papers.imgc_gnn import ImgcGnnPaper
+from whenwhere.experiment.papers.plan import candidates
 from whenwhere.experiment.papers.ta_gccf import TaGccfPaper
 
 
@@ -31,6 +32,7 @@ def test_ta_gccf_in_one_command_and_again_from_its_results(small, cli, tmp_path)
     assert table.row(-1, named=True)["MovieLens-1M"] == ".2920/.2688"
     assert table["Recall@20"].cast(float).min() > 0
     assert "could not be tested" not in first.stdout
+    assert first.stdout.count("no verdict from a quick run") == 10
 
     next(folder.glob("runs/ngcf*.json")).unlink()
     kept = {path: path.stat().st_mtime_ns for path in folder.glob("runs/*.json")}
@@ -125,3 +127,14 @@ def test_a_claim_needs_a_significant_lead_over_every_rival():
     verdicts = [found.ahead("", *case).verdict for case in cases]
     assert verdicts == ["holds", "does not hold", "does not hold", "could not be tested"]
     assert found.ahead("", "c", "ab", "rmse").verdict == "holds"
+    for key, (table,) in found.requests.items():
+        found.requests[key] = [table.with_columns(user=0)]
+    assert found.ahead("", "a", "c").verdict == "could not be tested"
+
+
+def test_a_named_preset_replaces_the_study_s_recipe():
+    paper = {"preset": "paper"}
+    for entry in TaGccfPaper.entries():
+        assert dict(entry.configured(paper)) == dict(ww.configure(entry.model, paper | entry.own))
+    assert ImgcGnnPaper.entries()[0].configured(paper).loss == "squared"
+    assert candidates(ww.configure("svd-gcn"), 3) == [{}]

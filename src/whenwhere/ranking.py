@@ -10,6 +10,8 @@ from whenwhere.scorers.counts import Popularity
 def rank(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked:
     """k allowed items for each request, or all there are: the scorer's, then popular ones."""
     k = min(k, scorer.history.n_items)
+    if not requests.size:
+        return Ranked._make(np.empty((0, k), kind) for kind in (np.int32, np.float32, np.int8))
 
     def complete(some: Requests, their_filters: Filters) -> Ranked:
         ranked = scorer.rank(some, their_filters, k)

@@ -49,7 +49,7 @@ class SvdGcn(Model):
     def rank_for(self, users: int, items: int) -> int:
         # The useful part of the spectrum grows with the graph, until its vectors cost too much.
         usual = min(min(users, items) // 60, _MOST_NUMBERS // (users + items))
-        return self.rank or int(np.clip(usual, 16, 512))
+        return self.rank or int(np.clip(usual, 32, 512))
 
     def memory(self, events: int, users: int, items: int) -> int:
         return 160 * events + 16 * self.rank_for(users, items) * (users + items)

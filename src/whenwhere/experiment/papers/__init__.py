@@ -19,7 +19,7 @@ from whenwhere.experiment.papers.ta_gccf import TaGccfPaper
 from whenwhere.experiment.portrait import portrait
 from whenwhere.experiment.records import Records
 from whenwhere.model import Model
-from whenwhere.models import configure, model_class
+from whenwhere.models import model_class
 
 PAPERS: dict[str, type[Paper]] = {"ta-gccf": TaGccfPaper, "imgc-gnn": ImgcGnnPaper}
 _QUICK = {"dim": 8, "hidden": 8, "epochs": 2, "check_every": 1, "pretraining": 1}
@@ -57,20 +57,11 @@ def reproduce(
     seeds, trials = (1, 1) if quick else (seeds, trials)
     events, source = as_events(events), PAPERS[paper]
     entries, prepared = source.entries(), source.prepare(events)
-    fields = {name: model_class(name).model_fields for name in {entry.model for entry in entries}}
-    known = {key for names in fields.values() for key in names}
+    known = {name for entry in entries for name in model_class(entry.model).model_fields}
     if strange := {*(settings or {})} - known:
         raise unknown("setting", min(strange), known)
     common = (_QUICK if quick else {}) | dict(settings or {})
-    models = {
-        entry.key: configure(
-            entry.model,
-            entry.recipe
-            | {k: v for k, v in common.items() if k in fields[entry.model]}
-            | entry.own,
-        )
-        for entry in entries
-    }
+    models = {entry.key: entry.configured(common) for entry in entries}
 
     def key(data: str, model: Model, seed: int) -> dict[str, Any]:
         return run_key(model, seed) | {"data": data}

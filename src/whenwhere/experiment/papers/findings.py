@@ -95,7 +95,10 @@ class Reproduction:
 
     @cached_property
     def claims(self) -> list[Claim]:
-        return self.paper.claims(self)
+        claims = self.paper.claims(self)
+        if not self.study["quick"]:
+            return claims
+        return [c if c.verdict == UNTESTED else c._replace(verdict=_QUICK) for c in claims]
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -136,6 +139,8 @@ class Reproduction:
             (ours, users), (theirs, _) = (
                 self._values(key, metric) for key in zip(data, pair, strict=True)
             )
+            if (users == users[0]).all():
+                return Claim(text, UNTESTED, "A paired test needs more than one user.")
             lead = sign * (one - other)
             p = paired_p(ours, theirs, users)
             passed = lead > 0 and sign * (ours.mean() - theirs.mean()) > 0 and p < LEVEL
@@ -158,4 +163,5 @@ class Reproduction:
         ].to_numpy()
 
 
+_QUICK = "no verdict from a quick run"
 _NAMES = {"ndcg": "NDCG", "f1": "F1", "rmse": "RMSE"}

@@ -1,6 +1,7 @@
 """What a paper's study runs, and how one run is made and measured."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from whenwhere.experiment.comparison import recorded
 from whenwhere.experiment.protocol import Prepared
 from whenwhere.experiment.regression import errors_of
 from whenwhere.model import Model, Run
-from whenwhere.models import configure
+from whenwhere.models import configure, model_class
 
 WHOLE = "whole"  # the name of the log as the paper splits it, beside its thinned or shuffled forms
 CUTOFFS = (1, 2, 3, 5, 10)
@@ -29,6 +30,15 @@ class Entry(NamedTuple):
     def key(self) -> tuple[str, str]:
         return self.data, self.label
 
+    def configured(self, changes: Mapping[str, Any]) -> Model:
+        """With those of the user's settings that the model has."""
+        kind = model_class(self.model)
+        given = {name: value for name, value in changes.items() if name in kind.model_fields}
+        # A preset that the user names replaces the recipe, but for a loss that the study needs.
+        replaced = {*kind.presets.get(given.get("preset", ""), {})} - {"loss"}
+        recipe = {name: value for name, value in self.recipe.items() if name not in replaced}
+        return configure(self.model, recipe | given | self.own)
+
     def variant(self, label: str, **own: Any) -> "Entry":
         return self._replace(label=label, own=self.own | own, like=self.label)
 
@@ -43,7 +53,7 @@ def candidates(model: Model, trials: int) -> list[dict[str, Any]]:
         return [{name: settings[name] * by for name in ("lr", "weight_lr")} for by in factors]
     return (
         [{"rank": math.ceil(settings["rank"] * by)} for by in factors]
-        if "rank" in settings
+        if settings.get("rank")
         else [{}]
     )
 
