@@ -166,7 +166,7 @@ def test_ids_stay_text_in_terminals_and_spreadsheets(cli, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["auto", "lightgcn"])
+@pytest.mark.parametrize("name", ["auto", "lightgcn", "imgc-gnn"])
 def test_a_first_request_needs_no_code_that_the_fit_did_not_compile(name, cli, generated, tmp_path):
     def kernels(*arguments):
         shown = cli(*arguments, env={"NUMBA_DEBUG_CACHE": "1"}).stdout
@@ -175,6 +175,7 @@ def test_a_first_request_needs_no_code_that_the_fit_did_not_compile(name, cli, g
     generated.events[:1500].write_csv(tmp_path / "log.csv")
     brief = "trees=5" if name == "auto" else "epochs=1"
     fitted = kernels("fit", "log.csv", "--model", name, "--set", brief, "-o", "m.ww")
-    asked = kernels("recommend", "m.ww", "--user", "u1", "--at", "now", "--lat", 40.7, "--lon", -74)
-    assert asked
-    assert asked <= fitted
+    for flags in (["--at", "now", "--lat", 40.7, "--lon", -74], ["--no-repeats", "--allow", "v5"]):
+        asked = kernels("recommend", "m.ww", "--user", "u1", *flags)
+        assert asked
+        assert asked <= fitted

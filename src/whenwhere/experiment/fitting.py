@@ -60,7 +60,9 @@ def _rehearse(recommender: Recommender) -> None:
     """Ask each kind of request once, so that a first real one finds its code compiled."""
     items = recommender.fitted.coding.names.items.keys[:1]
     for history in (None, items):
-        recommender.recommend(history=history, repeats=True)
+        for repeats in (True, False):
+            recommender.recommend(history=history, repeats=repeats)
+    recommender.recommend(allow=items)  # a list that comes up short
 
 
 def fit_with(

@@ -117,7 +117,8 @@ def take(table: Tensor, rows: Tensor) -> Tensor:
 
 def with_bias(layer: Any) -> Array:
     """A linear layer as (inputs + 1, outputs), its bias last."""
-    return np.vstack([as_array(layer.weight).T, as_array(layer.bias)])
+    # In a model file's order, or kernels would be compiled again for a loaded model.
+    return np.ascontiguousarray(np.vstack([as_array(layer.weight).T, as_array(layer.bias)]))
 
 
 def near_identity(dim: int, gain: float = 1.0) -> nn.Linear:
