@@ -82,6 +82,7 @@ def test_recommend_matches_python_and_imports_no_training_library(cli, saved, na
         "--where",
         "category=cafe",
     ]
+    cli("recommend", path, *flags)  # compiling imports SciPy, and other tests may upset the cache
     done = cli("recommend", path, *flags, "--json", env={"PYTHONPROFILEIMPORTTIME": "1"})
     wanted = recommender.recommend(
         "u1",

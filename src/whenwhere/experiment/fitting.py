@@ -59,10 +59,10 @@ def fit(
 def _rehearse(recommender: Recommender) -> None:
     """Ask each kind of request once, so that a first real one finds its code compiled."""
     items = recommender.fitted.coding.names.items.keys[:1]
-    for history in (None, items):
+    kinds: list[dict[str, Any]] = [{}, {"history": items}, {"allow": items}]
+    for options in kinds:
         for repeats in (True, False):
-            recommender.recommend(history=history, repeats=repeats)
-    recommender.recommend(allow=items)  # a list that comes up short
+            recommender.recommend(repeats=repeats, **options)
 
 
 def fit_with(
