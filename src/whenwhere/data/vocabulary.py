@@ -79,11 +79,14 @@ class Vocabulary:
         values = list(values)
         if len(values) < 16 or {*map(type, values)} != {str}:
             return np.fromiter(map(self.code, values), np.int32)
-        # Most ids come as they are filed, and this finds those without a Python call for each.
-        codes = np.fromiter(map(self._codes.get, values, repeat(-1)), np.int32, len(values))
+        codes = self._as_filed(values)  # as most ids are
         missed = np.flatnonzero(codes < 0).tolist()
         codes[missed] = [self.code(values[n]) for n in missed]
         return codes
+
+    def _as_filed(self, keys: Sequence[str | None]) -> Array:
+        """The codes of exactly these keys, or -1, without a Python call for each."""
+        return np.fromiter(map(self._codes.get, keys, repeat(-1)), np.int32, len(keys))
 
     def ids(self, codes: Array, name: str = "") -> pl.Series:
         """The ids behind these codes, in the type that they came in. Code -1 gives null."""
@@ -104,7 +107,7 @@ class Vocabulary:
 
         Where a new id does not fit the type of the others, the type widens, at the last to text.
         """
-        codes = np.fromiter((self._codes.get(key, -1) for key in other.keys), np.int32)
+        codes = self._as_filed(other.keys)
         new = np.flatnonzero(codes < 0)
         if not len(new):
             return codes

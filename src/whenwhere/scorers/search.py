@@ -30,6 +30,10 @@ class Search:
     def _tiles(self) -> Tiles:
         return Tiles.of(self.vectors, np.flatnonzero(self.trained))
 
+    @cached_property
+    def _no_tiles(self) -> Tiles:
+        return Tiles.of(self.vectors[:0], np.empty(0, np.int64))
+
     def exact(self, queries: Array, past: Spans, filters: Filters, k: int) -> tuple[Array, Array]:
         return best_products(
             queries, self.vectors, self._tiles, _NONE, self.folded, past, filters, k
@@ -38,8 +42,9 @@ class Search:
     def _among(
         self, listed: Array, queries: Array, past: Spans, filters: Filters, k: int
     ) -> tuple[Array, Array, Array]:
-        nothing = Tiles.of(self.vectors[:0], np.empty(0, np.int64))
-        return best_products(queries, self.vectors, nothing, listed, self.folded, past, filters, k)
+        return best_products(
+            queries, self.vectors, self._no_tiles, listed, self.folded, past, filters, k
+        )
 
     def best(self, queries: Array, past: Spans, filters: Filters, k: int) -> tuple[Array, Array]:
         """Each query's best k allowed (items, scores). A query of zeros gets none."""
