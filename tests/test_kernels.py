@@ -1,6 +1,7 @@
 """Compiled and vectorised building blocks against plain Python."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -29,6 +30,13 @@ def test_distinct_and_among_are_set_operations(values, others):
     assert distinct(np.array(values, np.int64)).tolist() == sorted({*values})
     found = among(np.array(values, np.int64), np.array(others, np.int64))
     assert found.tolist() == [value in others for value in values]
+
+
+def test_a_mask_must_be_as_long_as_its_log():
+    log = Log.of(3, user=[5, 6, 7])
+    assert log.take(np.array([True, False, True])).user.tolist() == [5, 7]
+    with pytest.raises(IndexError):
+        log.take(np.array([True, False]))
 
 
 def test_negatives_are_uniform_over_what_is_missing():

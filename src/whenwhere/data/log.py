@@ -72,7 +72,8 @@ class Log(NamedTuple):
     def take(self, rows: Array | slice) -> "Log":
         if isinstance(rows, slice):
             return Log._make(column[rows] for column in self)
-        rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else rows
+        if np.asarray(rows).dtype == bool:
+            rows = np.arange(self.size)[rows]  # refuses a mask of another length
         return Log._make(column.take(rows, axis=0) for column in self)
 
     def without(self, *columns: str) -> "Log":
