@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 
 import whenwhere as ww
 from whenwhere.data.log import Log
-from whenwhere.experiment.costs import request_ms
-from whenwhere.questions import Questions
-from whenwhere.scorers.vectors import Vectors
+from whenwhere.experiments.costs import request_ms
+from whenwhere.inference.scorers.vectors import Vectors
+from whenwhere.metrics.ground_truth import GroundTruth
 
 # Factors, regularization and alpha: the best that --tune found on a tenth of the training events.
 TUNED = {"gowalla": (256, 30, 30), "yelp2018": (256, 100, 30), "movielens-1m": (64, 60, 6)}
@@ -45,8 +45,8 @@ def one_request_ms(als, masked):
 
 
 def quality(lists, pairs):
-    questions = Questions.of(Log.of(pairs.shape[1], user=pairs[0], item=pairs[1]), "user")
-    grades = questions.grade(lists[questions.moments.user], 20)
+    ground_truth = GroundTruth.of(Log.of(pairs.shape[1], user=pairs[0], item=pairs[1]), "user")
+    grades = ground_truth.grade(lists[ground_truth.asked.user], 20)
     return {name: grades[name].mean() for name in ("recall", "ndcg")}
 
 

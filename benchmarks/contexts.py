@@ -9,7 +9,7 @@ import numpy as np
 from sets import arguments, show, whole
 
 import whenwhere as ww
-from whenwhere.questions import Questions
+from whenwhere.metrics.ground_truth import GroundTruth
 
 args = arguments(__doc__, set="frappe", studies="context,items,users", settings="{}", requests=4000)
 events, settings = whole(args.data / args.set), json.loads(args.settings)
@@ -62,8 +62,8 @@ for side in ("item", "user"):
         recommender, test, 10, per="context", repeats=True, allow=items, requests=args.requests
     )
     # A random order finds each wanted item at each place with the same chance.
-    questions = Questions.of(test.log, "context")
-    wanted, gain = np.bincount(questions.request), np.cumsum(1 / np.log2(np.arange(2, 12)))
+    ground_truth = GroundTruth.of(test.log, "context")
+    wanted, gain = np.bincount(ground_truth.request), np.cumsum(1 / np.log2(np.arange(2, 12)))
     chance = float(np.mean(wanted / len(items) * gain[-1] / gain[np.minimum(wanted, 10) - 1]))
     show(
         cold="items",

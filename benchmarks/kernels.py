@@ -9,11 +9,11 @@ import whenwhere as ww
 from whenwhere.data.history import History
 from whenwhere.data.log import Log
 from whenwhere.graphs.bipartite import Edges
+from whenwhere.inference.ranking import rank
+from whenwhere.inference.scorer import Filters, Requests
+from whenwhere.inference.scorers.vectors import Vectors
 from whenwhere.model import Run
 from whenwhere.nn.operators import propagation
-from whenwhere.ranking import rank
-from whenwhere.scorers.base import Filters, Requests
-from whenwhere.scorers.vectors import Vectors
 
 
 def best(call, *values):

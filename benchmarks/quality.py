@@ -7,7 +7,7 @@ import json
 from sets import arguments, find, parts, show, timed, whole
 
 import whenwhere as ww
-from whenwhere.experiment.costs import peak_gib
+from whenwhere.experiments.costs import peak_gib
 
 args = arguments(
     __doc__, set="foursquare-nyc", model="auto", settings="{}", per="replay", requests=5000

@@ -14,9 +14,9 @@ import polars as pl
 from sets import generated, median_ms, show, timed
 
 import whenwhere as ww
+from whenwhere.data.coding import Coding
 from whenwhere.data.synthetic import ZONE
-from whenwhere.experiment.costs import peak_gib, request_ms
-from whenwhere.fitted import Coding
+from whenwhere.experiments.costs import peak_gib, request_ms
 
 
 def reading():

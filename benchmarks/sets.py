@@ -16,8 +16,8 @@ import numpy as np
 import psutil
 
 import whenwhere as ww
+from whenwhere.data.coding import Coding
 from whenwhere.data.synthetic import ZONE
-from whenwhere.fitted import Coding
 
 FRAPPE_CONTEXT = ["daytime", "weekday", "isweekend", "homework", "weather", "country", "city"]
 

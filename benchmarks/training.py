@@ -10,7 +10,7 @@ from race import race
 from sets import arguments, ask_peer, coded, show
 
 import whenwhere as ww
-from whenwhere.experiment.costs import peak_gib
+from whenwhere.experiments.costs import peak_gib
 from whenwhere.model import Run
 
 # The peers' recipes are (batch, learning rate). Larger batches take larger rates.

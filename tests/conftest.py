@@ -2,8 +2,12 @@
 
 import functools
 import os
+import shutil
+import socket
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -80,8 +84,6 @@ def cli(tmp_path):
 
 @pytest.fixture(scope="session")
 def browser():
-    import shutil
-
     from playwright.sync_api import sync_playwright
 
     path = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
@@ -91,3 +93,58 @@ def browser():
         yield playwright.chromium.launch(
             executable_path=path, args=["--disable-quic", "--no-first-run"]
         )
+
+
+class Postgres:
+    """A real PostgreSQL server on loopback, which a test may kill and start again."""
+
+    password = "a-test-password"
+
+    def __init__(self, programs, folder):
+        self.programs, self.data, self.databases = programs, folder / "data", 0
+        # PostgreSQL refuses to run as root.
+        self.account = "postgres" if os.geteuid() == 0 else None
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        (folder / "password").write_text(self.password)
+        if self.account:
+            shutil.chown(folder, self.account)
+        password = f"--pwfile={folder / 'password'}"
+        self._run("initdb", "--username=tester", password, "--auth=scram-sha-256", "--no-sync")
+        self.start()
+
+    def _run(self, program, *arguments, check=True):
+        command = [self.programs / program, "-D", self.data, *arguments]
+        subprocess.run(
+            command, user=self.account, cwd=self.data.parent, check=check, capture_output=True
+        )
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.data.parent}"
+        self._run("pg_ctl", "start", "--wait", "--log", self.data / "log", "-o", options)
+
+    def kill(self):
+        """Stop without a checkpoint, as a crash would."""
+        self._run("pg_ctl", "stop", "--wait", "--mode=immediate", check=False)
+
+    def url(self, database="postgres"):
+        return f"postgresql://tester:{self.password}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        """The URL of an empty database."""
+        self.databases += 1
+        name = f"test{self.databases}"
+        create = [self.programs / "psql", self.url(), "-c", f"CREATE DATABASE {name}"]
+        subprocess.run(create, check=True, capture_output=True)
+        return self.url(name)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
+    if found[0] is None:
+        pytest.skip("PostgreSQL is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(Path(found[0]).resolve().parent, Path(folder))
+        yield server
+        server.kill()

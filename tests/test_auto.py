@@ -8,21 +8,21 @@ import torch
 from conftest import QUICK
 
 import whenwhere as ww
+from whenwhere.data.coding import Coding
 from whenwhere.data.geo import displaced, distance_km
 from whenwhere.data.history import History
 from whenwhere.data.synthetic import ZONE
-from whenwhere.fitted import Coding
-from whenwhere.models.auto.examples import Examples, Lesson, each_block
-from whenwhere.models.auto.learning import with_trees
-from whenwhere.models.auto.network import gradients, learn_network
-from whenwhere.models.auto.stages import replay_stages
-from whenwhere.scorers.base import Filters, Requests
-from whenwhere.scorers.blend.columns import N_OWN_SUMS, F
-from whenwhere.scorers.blend.crowd import CrowdIndex
-from whenwhere.scorers.blend.features import SUM_SCALE, examine
-from whenwhere.scorers.blend.network import Network
-from whenwhere.scorers.blend.ranker import Ranker
-from whenwhere.scorers.lookups import NEVER
+from whenwhere.inference.lookups import NEVER
+from whenwhere.inference.scorer import Filters, Requests
+from whenwhere.models.auto.event_index import CrowdIndex
+from whenwhere.models.auto.feature_table import N_OWN_SUMS, F
+from whenwhere.models.auto.features import SUM_SCALE, examine
+from whenwhere.models.auto.network import Network
+from whenwhere.models.auto.ranker import Ranker
+from whenwhere.models.auto.training.boosting import with_trees
+from whenwhere.models.auto.training.examples import Examples, Lesson, each_block
+from whenwhere.models.auto.training.network import gradients, learn_network
+from whenwhere.models.auto.training.stages import replay_stages
 
 CUT, PROBE = 2000, 3000
 
@@ -38,11 +38,11 @@ def replayed(log, catalogue, row):
     index = CrowdIndex(History(log, catalogue), np.empty((0, 0)), 50)
     (stage,) = replay_stages(log, index, [CUT], [], np.random.default_rng(0))
     asked = np.flatnonzero(
-        (stage.questions.moments.time == log.time[row])
-        & (stage.questions.moments.user == log.user[row])
+        (stage.ground_truth.asked.time == log.time[row])
+        & (stage.ground_truth.asked.user == log.user[row])
     )
     (found,) = each_block(
-        [Lesson(stage, stage.questions.take(asked), True)], lambda found, _: found
+        [Lesson(stage, stage.ground_truth.take(asked), True)], lambda found, _: found
     )
     return found, stage.crowd.vectors
 

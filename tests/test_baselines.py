@@ -11,8 +11,8 @@ import whenwhere as ww
 from whenwhere.data.log import Catalogue, Log
 from whenwhere.graphs.bipartite import Edges, adjacency, normalised
 from whenwhere.model import Dataset, Run
-from whenwhere.models.dgcf import distance_correlation
-from whenwhere.models.mb_gmn import behaviours
+from whenwhere.models.baselines.dgcf import distance_correlation
+from whenwhere.models.baselines.mb_gmn import behaviours
 from whenwhere.nn.losses import logistic
 
 USERS, ITEMS, DIM = 6, 8, 4
@@ -229,7 +229,7 @@ def test_ggrm_passes_messages_through_the_groups_of_contexts():
 
 @pytest.mark.parametrize("name", ["mf", "neumf"])
 def test_count_errors_match_a_plain_loop_and_beat_a_constant(name, parts):
-    from whenwhere.experiment.regression import errors_of
+    from whenwhere.experiments.count_errors import errors_of
 
     settings = {
         "loss": "squared",

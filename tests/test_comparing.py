@@ -7,9 +7,9 @@ from scipy import stats
 
 import whenwhere as ww
 from whenwhere.data.synthetic import ZONE
-from whenwhere.experiment import executors
-from whenwhere.experiment.portrait import portrait
-from whenwhere.experiment.statistics import corrected, interval, paired_p
+from whenwhere.experiments import executors
+from whenwhere.experiments.dataset_statistics import dataset_statistics
+from whenwhere.experiments.significance import corrected, interval, paired_p
 
 MF = ww.configure("mf", {"epochs": 6, "dim": 8, "patience": 0})
 
@@ -113,9 +113,9 @@ def test_the_portrait_shows_no_single_persons_trace(generated):
             "time": [np.datetime64("2026-06-01T03:10", "us").item()] * 40,
         }
     )
-    seen = portrait(ww.read(pl.concat([crowd, loner], how="diagonal")))
+    seen = dataset_statistics(ww.read(pl.concat([crowd, loner], how="diagonal")))
     assert seen["rhythm"][0][3] == 0 < seen["rhythm"][0][8]
-    assert "places" not in portrait(
+    assert "places" not in dataset_statistics(
         ww.read(crowd.filter(pl.col("user").is_in(["u1", "u2", "u3", "u4"])))
     )
 

@@ -5,12 +5,12 @@ import torch
 from conftest import QUICK
 
 import whenwhere as ww
+from whenwhere.data.coding import Coding
 from whenwhere.data.synthetic import ZONE
-from whenwhere.fitted import Coding
-from whenwhere.models.imgc_gnn import ImgcGnn
+from whenwhere.models.imgc_gnn.counts import N_COUNTS
 from whenwhere.models.imgc_gnn.graphs import build_graphs
+from whenwhere.models.imgc_gnn.model import ImgcGnn
 from whenwhere.models.imgc_gnn.network import NodeTower, Prediction
-from whenwhere.scorers.contextual.counts import N_COUNTS
 
 SETTINGS = QUICK["imgc-gnn"]
 

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from whenwhere.arrays import among, distinct
 from whenwhere.data.log import Log
 from whenwhere.data.timelines import Timelines
 from whenwhere.graphs.bipartite import truncated_svd
 from whenwhere.graphs.sparse import Sparse
-from whenwhere.sampling import draw_negatives
-from whenwhere.topk import top_k
+from whenwhere.training.negatives import draw_negatives
+from whenwhere.util.arrays import among, distinct
+from whenwhere.util.topk import top_k
 
 
 @given(st.lists(st.tuples(st.integers(-5, 5), st.booleans()), max_size=200), st.integers(1, 30))

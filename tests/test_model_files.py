@@ -9,8 +9,8 @@ import pytest
 import safetensors.numpy
 
 import whenwhere as ww
-from whenwhere import bundle
-from whenwhere.scorers.base import Scorer
+from whenwhere.inference.scorer import Scorer
+from whenwhere.storage import model_file
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -43,7 +43,8 @@ def test_saved_results_open():
 def test_every_scorer_can_be_saved(saved):
     for name in ("auto", "imgc-gnn", "ease"):
         saved(name)
-    assert {kind.__name__ for kind in Scorer.__subclasses__()} <= bundle.SAVED.keys()
+    classes = {home.partition(":")[2] for home in model_file.SAVED.values()}
+    assert {kind.__name__ for kind in Scorer.__subclasses__()} <= classes
 
 
 def test_a_file_is_private_alone_and_without_needless_positions(fitted, tmp_path):
@@ -68,7 +69,7 @@ def test_damaged_files(saved, tmp_path):
         (tmp_path / "bad.ww").write_bytes(content)
         with pytest.raises(ww.WhenwhereError, match="damaged, or is not a whenwhere model"):
             ww.load(tmp_path / "bad.ww")
-    (tmp_path / "bad.ww").write_bytes(whole.replace(b'"whenwhere":"2"', b'"whenwhere":"9"'))
+    (tmp_path / "bad.ww").write_bytes(whole.replace(b'"whenwhere":"3"', b'"whenwhere":"9"'))
     with pytest.raises(ww.WhenwhereError, match=r"format 9.*Upgrade"):
         ww.load(tmp_path / "bad.ww")
     with pytest.raises(ww.WhenwhereError, match="No such file"):
@@ -98,22 +99,22 @@ def test_damaged_files(saved, tmp_path):
     ],
 )
 def test_a_crafted_file_cannot_steer_compiled_code_out_of_bounds(saved, tmp_path, name, tamper):
-    content = bundle.read_bundle(saved(name)[0])
+    content = model_file.read_model_file(saved(name)[0])
     tamper(content)
-    bundle.write_bundle(tmp_path / "crafted.ww", content)
+    model_file.write_model_file(tmp_path / "crafted.ww", content)
     with pytest.raises(ww.WhenwhereError, match="damaged"):
         ww.load(tmp_path / "crafted.ww")
 
 
 def test_a_file_cannot_name_classes_of_its_own(tmp_path):
-    bundle.write_bundle(tmp_path / "m.ww", {})
+    model_file.write_model_file(tmp_path / "m.ww", {})
     arrays = {
         "json": np.frombuffer(
             json.dumps({"class": "Popen", "dict": {"args": ["true"]}}).encode(), np.uint8
         )
     }
     safetensors.numpy.save_file(
-        arrays, tmp_path / "m.ww", {"whenwhere": "1", "crc32": str(bundle._checksum(arrays))}
+        arrays, tmp_path / "m.ww", {"whenwhere": "1", "crc32": str(model_file._checksum(arrays))}
     )
     with pytest.raises(ww.WhenwhereError, match="damaged"):
         ww.load(tmp_path / "m.ww")

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import whenwhere as ww
-from whenwhere.experiment.batch import recommend_on_cluster
+from whenwhere.experiments.cluster_batch import recommend_on_cluster
 
 if [name for name, link in psutil.net_if_stats().items() if link.isup] != ["lo"]:
     pytest.skip("needs a network of its own", allow_module_level=True)

@@ -6,11 +6,11 @@ import pytest
 
 import whenwhere as ww
 from whenwhere.data.synthetic import ZONE
-from whenwhere.experiment.papers import habits
-from whenwhere.experiment.papers.findings import Reproduction
-from whenwhere.experiment.papers.imgc_gnn import ImgcGnnPaper
-from whenwhere.experiment.papers.plan import candidates
-from whenwhere.experiment.papers.ta_gccf import TaGccfPaper
+from whenwhere.experiments.papers import usage_figures
+from whenwhere.experiments.papers.findings import Reproduction
+from whenwhere.experiments.papers.imgc_gnn import ImgcGnnPaper
+from whenwhere.experiments.papers.plan import candidates
+from whenwhere.experiments.papers.ta_gccf import TaGccfPaper
 
 
 @pytest.fixture(scope="module")
@@ -101,9 +101,9 @@ def test_the_forms_of_the_log(events, small):
 
 
 def test_one_person_is_plotted_only_when_asked(events, small):
-    assert "Fig. 2: the busiest user" in habits.figures(events, traces=True)
+    assert "Fig. 2: the busiest user" in usage_figures.figures(events, traces=True)
     few = ww.read(small.events.filter(pl.col("user").is_in(["u1", "u2", "u3", "u4"])))
-    assert habits.figures(few, traces=False) == {}
+    assert usage_figures.figures(few, traces=False) == {}
 
 
 def test_a_claim_needs_a_significant_lead_over_every_rival():

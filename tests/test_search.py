@@ -10,11 +10,11 @@ from polars.testing import assert_frame_equal
 import whenwhere as ww
 from whenwhere.data.history import History
 from whenwhere.data.log import Catalogue, Log
+from whenwhere.inference.ranking import rank
+from whenwhere.inference.scorer import Filters, Requests
+from whenwhere.inference.scorers.vectors import Vectors
+from whenwhere.inference.search import approximate
 from whenwhere.nn.scoring import accelerated
-from whenwhere.ranking import rank
-from whenwhere.scorers import quantised
-from whenwhere.scorers.base import Filters, Requests
-from whenwhere.scorers.vectors import Vectors
 
 
 def scorer_of(users, items, rng):
@@ -65,7 +65,7 @@ def test_the_exact_search_is_exact(width, items, k, shape, scale, blocked):
 
 @pytest.mark.parametrize("width", [32, 33])
 def test_the_index_finds_nearly_all_under_any_filter(width, monkeypatch):
-    monkeypatch.setattr(quantised, "FROM_ITEMS", 1000)
+    monkeypatch.setattr(approximate, "FROM_ITEMS", 1000)
     rng = np.random.default_rng(0)
     scorer, log = scorer_of(rng.normal(size=(400, width)), rng.normal(size=(20_000, width)), rng)
     scorer.finish()
@@ -87,7 +87,7 @@ def test_the_index_finds_nearly_all_under_any_filter(width, monkeypatch):
 
 def test_a_model_with_an_index_saves_and_takes_new_items(parts, tmp_path, monkeypatch):
     exact = ww.fit(parts.train, "svd-gcn")
-    monkeypatch.setattr(quantised, "FROM_ITEMS", 100)
+    monkeypatch.setattr(approximate, "FROM_ITEMS", 100)
     ww.fit(parts.train, "svd-gcn").save(tmp_path / "m.ww")
     indexed = ww.load(tmp_path / "m.ww")
     assert indexed.fitted.scorer.index is not None

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import whenwhere as ww
-from whenwhere.data.clock import moment
+from whenwhere.data.io.clock import moment
 
 INSTANT = 1334340009 * 10**9  # 13 April 2012, 18:00:09 UTC
 HOUR = 3600

@@ -6,11 +6,11 @@ import torch
 from scipy import sparse
 
 import whenwhere as ww
-from whenwhere import selection
-from whenwhere.experiment.fitting import fit_with
 from whenwhere.model import Run
 from whenwhere.nn.losses import SAMPLED, SoftmaxLoss
 from whenwhere.nn.operators import SparseProduct, gathered_dots
+from whenwhere.recommender.fitting import fit_with
+from whenwhere.training import early_stopping
 
 
 def assert_same_with_gradients(ours, theirs, inputs):
@@ -79,7 +79,7 @@ def test_without_valid_the_model_is_trained_on_all_events(fitted, parts):
 
 
 def test_a_large_log_is_trained_on_once_and_its_last_events_are_folded_in(monkeypatch):
-    monkeypatch.setattr(selection, "_LARGE", 1000)
+    monkeypatch.setattr(early_stopping, "_LARGE", 1000)
     events = ww.generate(20_000, 300, 400).events
     scorer = ww.fit(events, "mf", settings={"dim": 8, "epochs": 2}).fitted.scorer
     assert 19_790 < scorer.user_events.sum() < 19_810

@@ -4,22 +4,16 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from whenwhere.arrays import Array
-from whenwhere.data.log import Catalogue, Log
+from whenwhere.data.log import Dataset as Dataset
+from whenwhere.data.log import Log
 from whenwhere.errors import WhenwhereError, unknown
-from whenwhere.scorers.base import Scorer
-
-
-class Dataset(NamedTuple):
-    """All that a model sees."""
-
-    log: Log
-    catalogue: Catalogue
+from whenwhere.inference.scorer import Scorer
+from whenwhere.util.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import sys
 import typer
 
 from whenwhere import __version__
-from whenwhere.cli import asking, experiments, fitting
+from whenwhere.cli import asking, experiments, fitting, serving
 from whenwhere.errors import WhenwhereError
-from whenwhere.notes import printable
+from whenwhere.util.notes import printable
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -26,7 +26,7 @@ for command in (
     fitting.update,
     fitting.retire,
     fitting.forget,
-    asking.serve,
+    serving.serve,
     experiments.evaluate,
     experiments.compare,
     experiments.tune,

@@ -8,7 +8,7 @@ from typer import Option
 from whenwhere.cli.options import AsJson, Length, ModelFile, Ray, Repeats, choices, pairs
 from whenwhere.cli.printing import print_frame
 from whenwhere.errors import WhenwhereError
-from whenwhere.notes import say
+from whenwhere.util.notes import say
 
 
 def _repeated(flag: str, metavar: str, meaning: str) -> object:
@@ -57,8 +57,8 @@ def recommend(
     """Recommend for one user, for all, or for a table of requests."""
     import polars as pl
 
-    from whenwhere.data.export import check_destination, write_table
-    from whenwhere.recommender import load
+    from whenwhere.data.io.export import check_destination, write_table
+    from whenwhere.recommender.changing import load
 
     single = user is not None or bool(history or attributes)
     if single + everyone + (requests is not None) != 1:
@@ -106,7 +106,7 @@ def recommend(
         if ray is None:
             lists = recommender.recommend_many(asked, k, device=device, **filters)
         else:
-            from whenwhere.experiment.batch import recommend_on_cluster
+            from whenwhere.experiments.cluster_batch import recommend_on_cluster
 
             lists = recommend_on_cluster(recommender, asked, k, ray, **filters)
     if output is None:
@@ -123,23 +123,6 @@ def similar(
     as_json: AsJson = False,
 ) -> None:
     """List the items most like one item."""
-    from whenwhere.recommender import load
+    from whenwhere.recommender.changing import load
 
     print_frame(load(model).similar(item, k), as_json)
-
-
-def serve(
-    model: ModelFile,
-    host: Annotated[str, Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535)] = 8000,
-    workers: Annotated[
-        int, Option(min=1, help="Processes, each with its own copy of the model.")
-    ] = 1,
-    token: Annotated[
-        str | None, Option(envvar="WHENWHERE_TOKEN", help="Clients send it as a bearer token.")
-    ] = None,
-) -> None:
-    """Answer requests and take new events over HTTP."""
-    from whenwhere.server import serve
-
-    serve(model, host, port, workers, token)

@@ -13,7 +13,6 @@ from whenwhere.cli.options import (
     Device,
     Length,
     Ray,
-    Reading,
     Repeats,
     Seed,
     listed,
@@ -22,11 +21,12 @@ from whenwhere.cli.options import (
     with_options,
 )
 from whenwhere.cli.printing import print_facts, print_frame, print_rows
+from whenwhere.cli.reading import Reading
 from whenwhere.models import DEFAULT
-from whenwhere.notes import printable, quietly, say
+from whenwhere.util.notes import printable, quietly, say
 
 if TYPE_CHECKING:
-    from whenwhere.experiment.results import Comparison
+    from whenwhere.experiments.results import Comparison
 
 Folder = Annotated[
     Path | None,
@@ -62,7 +62,7 @@ def demo(
 ) -> None:
     """Generate a log, compare models on it, fit one and recommend."""
     import whenwhere as ww
-    from whenwhere.data.export import write_table
+    from whenwhere.data.io.export import write_table
     from whenwhere.data.synthetic import ZONE
 
     generated = ww.generate(12_000, 200, 450)
@@ -113,8 +113,8 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Split a log, fit a model to one part and measure it on another."""
-    from whenwhere.experiment.protocol import Protocol
-    from whenwhere.experiment.regression import count_errors
+    from whenwhere.experiments.count_errors import count_errors
+    from whenwhere.experiments.protocol import Protocol
     from whenwhere.model import Run
 
     model = choice.configured()

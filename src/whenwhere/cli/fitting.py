@@ -11,15 +11,15 @@ from whenwhere.cli.options import (
     Device,
     Items,
     ModelFile,
-    Reading,
     Seed,
     Users,
     with_options,
 )
 from whenwhere.cli.printing import print_facts, print_rows
+from whenwhere.cli.reading import Reading
 from whenwhere.errors import WhenwhereError
 from whenwhere.models import REGISTRY, model_class
-from whenwhere.notes import say
+from whenwhere.util.notes import say
 
 
 @with_options
@@ -43,8 +43,8 @@ def fit(
     device: Device = "auto",
 ) -> None:
     """Fit a model to a log and save it."""
-    from whenwhere.bundle import check_replaceable
-    from whenwhere.experiment.fitting import fit
+    from whenwhere.recommender.fitting import fit
+    from whenwhere.storage.model_file import check_replaceable
 
     chosen = choice.configured()
     check_replaceable(output)
@@ -61,7 +61,7 @@ def update(
     users: Users = None,
 ) -> None:
     """Add new events or attributes to a saved model."""
-    from whenwhere.recommender import editing
+    from whenwhere.recommender.changing import editing
 
     if not (logs or items or users):
         raise WhenwhereError("Nothing to add. Give a log, --items or --users.")
@@ -72,7 +72,7 @@ def update(
 
 def retire(model: ModelFile, items: Annotated[list[str], Argument(metavar="ITEM...")]) -> None:
     """Never recommend these items again."""
-    from whenwhere.recommender import editing
+    from whenwhere.recommender.changing import editing
 
     with editing(model) as recommender:
         before = len(recommender.items)
@@ -82,7 +82,7 @@ def retire(model: ModelFile, items: Annotated[list[str], Argument(metavar="ITEM.
 
 def forget(model: ModelFile, users: Annotated[list[str], Argument(metavar="USER...")]) -> None:
     """Remove users' ids, events, attributes and vectors from a saved model."""
-    from whenwhere.recommender import editing
+    from whenwhere.recommender.changing import editing
 
     with editing(model) as recommender:
         known = sum(map(recommender.forget, users))

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from whenwhere.errors import WhenwhereError, unknown
+from whenwhere.errors import WhenwhereError
 from whenwhere.models import DEFAULT, configure
 
 if TYPE_CHECKING:
-    from whenwhere.data.events import Events
     from whenwhere.model import Model
 
 Logs = Annotated[
@@ -32,50 +31,6 @@ Repeats = Annotated[
     bool | None,
     Option("--repeats/--no-repeats", help="Allow items the user has had. Default: follow the log."),
 ]
-
-_ROLES = ("user", "item", "time", "lat", "lon", "count", "rating", "tz")
-
-
-@dataclass
-class Reading:
-    """The options of every command that reads a log."""
-
-    logs: Logs
-    columns: Annotated[
-        str | None,
-        Option(
-            help=(
-                f"Such as user=A,item=B, by name or by position from 1. Roles: {', '.join(_ROLES)}."
-            )
-        ),
-    ] = None
-    context: Annotated[str | None, Option(help="Categorical columns, such as weather,store.")] = (
-        None
-    )
-    tz: Annotated[str | None, Option(help="A time zone, or a column of zones or offsets.")] = None
-    items: Items = None
-    users: Users = None
-    min_rating: Annotated[float | None, Option(help="Keep only rows rated at least this.")] = None
-    date_order: Annotated[str | None, Option(help="dmy or mdy, where dates do not show it.")] = None
-    encoding: Annotated[str, Option(help="Of the text files.")] = "utf-8"
-
-    def read(self) -> "Events":
-        from whenwhere.data.read import read
-
-        named: dict[str, Any] = {"tz": self.tz}
-        for position, entry in enumerate(self.columns.split(",") if self.columns else [], 1):
-            role, equals, column = (part.strip() for part in entry.partition("="))
-            if not equals and role in ("", "_"):
-                continue
-            if role not in _ROLES:
-                raise unknown("role in --columns", role, _ROLES)
-            named[role] = _name_or_position(column) if equals else position
-        context = [_name_or_position(name) for name in listed(self.context)]
-        rest = {
-            name: getattr(self, name)
-            for name in ("items", "users", "min_rating", "date_order", "encoding")
-        }
-        return read(self.logs, context=context, **named, **rest)
 
 
 @dataclass
@@ -98,7 +53,7 @@ class Choice:
 
 
 def read_settings(path: Path) -> tuple[str, dict[str, Any]]:
-    from whenwhere.experiment.records import read_json
+    from whenwhere.experiments.records import read_json
 
     content = read_json(path)
     if not (
@@ -108,10 +63,6 @@ def read_settings(path: Path) -> tuple[str, dict[str, Any]]:
     ):
         raise WhenwhereError(f'{path} must hold {{"model": NAME, "settings": {{...}}}}.')
     return content["model"], content["settings"]
-
-
-def _name_or_position(text: str) -> str | int:
-    return int(text) if text.isdecimal() else text
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

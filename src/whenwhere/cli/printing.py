@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from whenwhere.notes import printable
+from whenwhere.util.notes import printable
 
 if TYPE_CHECKING:
     import polars as pl

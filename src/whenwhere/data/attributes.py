@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from whenwhere.arrays import Array, position_in_group
+from whenwhere.data.io.sources import Source, read_tables
 from whenwhere.data.layout import Layout, plain
-from whenwhere.data.sources import Source, read_tables
 from whenwhere.data.table import Column, Origin, Table
 from whenwhere.data.values import (
     as_numbers,
@@ -22,6 +21,7 @@ from whenwhere.data.values import (
 )
 from whenwhere.data.vocabulary import WHOLE_FLOAT, Vocabulary, keys_of
 from whenwhere.errors import WhenwhereError, unknown
+from whenwhere.util.arrays import Array, position_in_group
 
 MAX_VALUES = 8  # of one multi-valued attribute, per user or item
 _BINS = 10

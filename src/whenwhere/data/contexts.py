@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from whenwhere.arrays import Array
 from whenwhere.data.log import Log
+from whenwhere.util.arrays import Array
 
 CELL_DEGREES = 0.005
 PERIOD_STARTS = (1, 5, 9, 11, 14, 17, 19, 22)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from whenwhere.arrays import Array, offsets, ranges
 from whenwhere.data.attributes import Attributes
+from whenwhere.data.io.sources import File, Fingerprint
 from whenwhere.data.layout import Layout
 from whenwhere.data.log import NO_TIME, Log
-from whenwhere.data.sources import File, Fingerprint
+from whenwhere.data.schema import CATEGORIES
 from whenwhere.data.vocabulary import Vocabulary, recode
+from whenwhere.util.arrays import Array, offsets, ranges
 
 # Above this share of returns to an item, users are taken to want items that they have had.
 REPEATS_FROM = 0.1
@@ -25,6 +26,10 @@ class Names:
     users: Vocabulary
     items: Vocabulary
     contexts: dict[str, Vocabulary]
+    # The values of each role of the kind "category", such as the types of event.
+    categories: dict[str, Vocabulary] = field(
+        default_factory=lambda: {name: Vocabulary() for name in CATEGORIES}
+    )
 
     def translate(self, log: Log, theirs: "Names", absorb: bool) -> Log:
         """A log in their codes, put in ours. Ids that we lack are absorbed, or else become -1."""
@@ -46,7 +51,13 @@ class Names:
             if name in theirs.contexts:
                 codes = log.context[:, list(theirs.contexts).index(name)]
                 context[:, column] = ours(values, theirs.contexts[name], codes)
+        categories = {
+            name: ours(values, theirs.categories[name], getattr(log, name))
+            for name, values in self.categories.items()
+            if len(theirs.categories[name])
+        }
         return log._replace(
+            **categories,
             user=ours(self.users, theirs.users, log.user),
             item=ours(self.items, theirs.items, log.item),
             context=context,
@@ -106,6 +117,9 @@ class Events:
             columns += [pl.Series(n, getattr(log, n), nan_to_null=True) for n in ("lat", "lon")]
         if (log.weight != 1).any():
             columns.append(pl.Series("count", log.weight))
+        for name, values in names.categories.items():
+            if (getattr(log, name) >= 0).any():
+                columns.append(values.ids(getattr(log, name), name))
         taken = {column.name for column in columns}
         for index, (name, values) in enumerate(names.contexts.items()):
             columns.append(values.ids(log.context[:, index], name + "_" * (name in taken)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whenwhere.arrays import Array
+from whenwhere.util.arrays import Array
 
 KM_PER_DEGREE = 111.195
 

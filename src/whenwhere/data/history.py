@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from whenwhere.arrays import Array, with_room
 from whenwhere.data.log import NO_TIME, Catalogue, Log
 from whenwhere.data.timelines import Spans, Timelines
+from whenwhere.util.arrays import Array, with_room
 
 
 class History:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from whenwhere.arrays import Array, position_in_group, with_room
 from whenwhere.data.attributes import Attributes, values_in
 from whenwhere.data.layout import plain
 from whenwhere.data.vocabulary import key_of
 from whenwhere.errors import unknown
+from whenwhere.util.arrays import Array, position_in_group, with_room
 
 
 @dataclass

@@ -4,33 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from whenwhere.data.schema import ROLES
 from whenwhere.data.table import Table
 from whenwhere.errors import WhenwhereError, unknown
 
-
-def _ids(nouns: str, others: str) -> frozenset[str]:
-    return frozenset(noun + end for noun in nouns.split() for end in ("", "id")) | {*others.split()}
-
-
-USUAL_NAMES = {
-    "user": _ids(
-        "user customer visitor member client shopper household", "uid username reviewerid"
-    ),
-    "item": _ids(
-        "item app product venue movie poi business track song article book game",
-        "iid sku asin stockcode placeid locationid artistid videoid",
-    ),
-    "time": frozenset(
-        "time timestamp date datetime ts eventtime eventdate eventtimestamp createdat utctime "
-        "utctimestamp localtime checkintime invoicedate orderdate purchasedate unixtime "
-        "unixreviewtime transactiontimestamp transactiondate".split()
-    ),
-    "lat": frozenset({"lat", "latitude"}),
-    "lon": frozenset({"lon", "lng", "long", "longitude"}),
-    "count": frozenset({"count", "cnt", "counts", "plays", "playcount", "quantity", "qty"}),
-    "rating": frozenset({"rating", "stars", "overall"}),
-    "tz": frozenset({"tz", "timezone", "timezoneoffset", "tzoffset", "utcoffset"}),
-}
+USUAL_NAMES = {name: role.usual_names for name, role in ROLES.items()}
 
 
 def plain(name: str) -> str:
@@ -75,7 +53,11 @@ class Layout:
             return [found]
         taken = {plain(str(name)) for name in (*self.columns.values(), *self.context)}
         names = USUAL_NAMES[role] - (set() if self.inherited else taken)
-        return [name for name in table.frame.columns if plain(name) in names]
+        usual = [name for name in table.frame.columns if plain(name) in names]
+        if role == "event":  # only a column with no other role, and `event_type` before `event`
+            usual = [name for name in usual if plain(name) not in taken - {plain(str(given))}]
+            return sorted(usual, key=lambda name: plain(name) == "event")[:1]
+        return usual
 
     def find(self, table: Table, role: str, required: bool = False) -> str | None:
         """The one column that plays this role."""

@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from whenwhere.arrays import Array, grouped
+from whenwhere.data.schema import NO_OFFSET as NO_OFFSET
+from whenwhere.data.schema import NO_TIME as NO_TIME
+from whenwhere.data.schema import STORED
+from whenwhere.util.arrays import Array, grouped
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -13,24 +16,13 @@ if TYPE_CHECKING:
 SECOND = 10**9
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
-NO_TIME = np.iinfo(np.int64).min
-NO_OFFSET = np.iinfo(np.int32).min  # the local clock is not known
-
-# Each column's type, and its value where nothing is known.
-BLANKS: dict[str, np.generic] = {
-    "user": np.int32(-1),
-    "item": np.int32(-1),
-    "weight": np.float32(1),
-    "time": np.int64(NO_TIME),
-    "offset": np.int32(NO_OFFSET),
-    "lat": np.float32("nan"),
-    "lon": np.float32("nan"),
-}
+# Each column's value where nothing is known, in the column's type.
+BLANKS = {name: np.dtype(column.dtype).type(column.blank) for name, column in STORED.items()}
 _ONE_BLANK = {name: np.array([blank]) for name, blank in BLANKS.items()}
 
 
 class Log(NamedTuple):
-    """One row per event. Requests use the same columns, without an item."""
+    """One row per event. Requests use the same columns, without an item. See `schema`."""
 
     user: Array
     item: Array
@@ -39,16 +31,18 @@ class Log(NamedTuple):
     offset: Array  # seconds that the local clock is ahead of UTC
     lat: Array
     lon: Array
+    id: Array  # a hash of the event's own id; 0 where it has none
+    event: Array  # the code of its type; -1 where it has none
     context: Array  # (rows, categorical context columns); -1 where not known
 
     @staticmethod
     def of(rows: int, context: Array | None = None, **columns: Array) -> "Log":
         """A log from the columns that are known."""
         filled = [
-            np.ascontiguousarray(columns[name], blank.dtype)
+            np.ascontiguousarray(columns[name], BLANKS[name].dtype)
             if name in columns
             else _ONE_BLANK[name].repeat(rows)
-            for name, blank in BLANKS.items()
+            for name in Log._fields[:-1]
         ]
         codes = np.empty((rows, 0)) if context is None else context
         return Log._make([*filled, np.ascontiguousarray(codes, np.int32)])
@@ -75,6 +69,14 @@ class Log(NamedTuple):
         if np.asarray(rows).dtype == bool:
             rows = np.arange(self.size)[rows]  # refuses a mask of another length
         return Log._make(column.take(rows, axis=0) for column in self)
+
+    def known_columns(self) -> dict[str, Array]:
+        """The columns of the schema that are not blank throughout."""
+        return {
+            name: column
+            for name, column in zip(self._fields[:-1], self, strict=False)
+            if not np.array_equal(column, _ONE_BLANK[name].repeat(self.size), equal_nan=True)
+        }
 
     def without(self, *columns: str) -> "Log":
         """The same events with nothing known in these columns."""
@@ -149,3 +151,10 @@ class Catalogue(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.user_tokens), len(self.item_tokens)
+
+
+class Dataset(NamedTuple):
+    """All that a model sees."""
+
+    log: Log
+    catalogue: Catalogue

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whenwhere.arrays import Array, grouped, position_in_group
 from whenwhere.data.events import Events
 from whenwhere.data.log import Log
 from whenwhere.errors import WhenwhereError, unknown
+from whenwhere.util.arrays import Array, grouped, position_in_group
 
 TRAIN, VALID, TEST = 0, 1, 2
 METHODS = ("time", "random", "last")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from whenwhere.arrays import Array, grouped, offsets
+from whenwhere.util.arrays import Array, grouped, offsets
 
 ZONE = "America/New_York"
 _CENTRE = np.array([40.75, -73.98])

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from whenwhere.arrays import Array, offsets
 from whenwhere.errors import WhenwhereError
+from whenwhere.util.arrays import Array, offsets
 
 MAX_COLUMNS = 2000
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whenwhere.arrays import Array, offsets, ranges, with_room
 from whenwhere.data.log import Log
+from whenwhere.util.arrays import Array, offsets, ranges, with_room
 
 
 class Spans(NamedTuple):

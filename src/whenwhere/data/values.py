@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from whenwhere.arrays import Array
 from whenwhere.data.table import Column
 from whenwhere.data.vocabulary import WHOLE_FLOAT, Vocabulary, keys_of, recode
+from whenwhere.util.arrays import Array
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 _FEW = 2000

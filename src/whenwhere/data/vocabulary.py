@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from whenwhere.arrays import Array
+from whenwhere.util.arrays import Array
 
 WHOLE_FLOAT = r"^(-?\d+)\.0+$"
 _ID_TYPES = {

@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from whenwhere.arrays import Array
 from whenwhere.data.log import DAY, SECOND
 from whenwhere.errors import WhenwhereError
+from whenwhere.util.arrays import Array
 
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])(\d\d?):?(\d\d)?")
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from whenwhere.arrays import Array
 from whenwhere.data.log import Log
 from whenwhere.graphs.sparse import Sparse
+from whenwhere.util.arrays import Array
 
 
 class Edges(NamedTuple):

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from whenwhere.arrays import Array
 from whenwhere.data.contexts import distinct_rows
 from whenwhere.graphs.neighbours import Neighbours, keep_best
 from whenwhere.graphs.relations import shared_tokens
 from whenwhere.graphs.sparse import Sparse
-from whenwhere.parallel import in_blocks, kernel
+from whenwhere.util.arrays import Array
+from whenwhere.util.jit import kernel
+from whenwhere.util.threads import in_blocks
 
 _WINDOW = 4
 

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy import linalg, sparse
 
-from whenwhere.arrays import Array, offsets
 from whenwhere.graphs.sparse import Sparse
-from whenwhere.parallel import in_blocks, kernel
-from whenwhere.topk import best_of
+from whenwhere.util.arrays import Array, offsets
+from whenwhere.util.jit import kernel
+from whenwhere.util.threads import in_blocks
+from whenwhere.util.topk import best_of
 
 _MOST_ROWS = 2000  # of one item's rows, looked at when its neighbours are chosen
 

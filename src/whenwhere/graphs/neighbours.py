@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whenwhere.arrays import Array, grouped, offsets, position_in_group
 from whenwhere.graphs.sparse import Sparse
-from whenwhere.parallel import in_blocks, kernel
-from whenwhere.topk import best_of
+from whenwhere.util.arrays import Array, grouped, offsets, position_in_group
+from whenwhere.util.jit import kernel
+from whenwhere.util.threads import in_blocks
+from whenwhere.util.topk import best_of
 
 _PER_TOKEN = 100
 

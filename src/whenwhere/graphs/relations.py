@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from whenwhere.arrays import Array
 from whenwhere.graphs.neighbours import Neighbours, keep_best
 from whenwhere.graphs.sparse import Sparse
-from whenwhere.parallel import in_blocks, kernel
+from whenwhere.util.arrays import Array
+from whenwhere.util.jit import kernel
+from whenwhere.util.threads import in_blocks
 
 # Longer rows and columns are sampled evenly, or one hub would make the work quadratic.
 _MOST = 128

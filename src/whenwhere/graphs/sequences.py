@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from whenwhere.arrays import Array, grouped, offsets, position_in_group
 from whenwhere.graphs.bipartite import Edges
+from whenwhere.util.arrays import Array, grouped, offsets, position_in_group
 
 
 class Sequences(NamedTuple):

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from whenwhere.arrays import Array
-from whenwhere.parallel import in_blocks, kernel
+from whenwhere.util.arrays import Array
+from whenwhere.util.jit import kernel
+from whenwhere.util.threads import in_blocks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -3,9 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from whenwhere.arrays import Array
 from whenwhere.graphs.sparse import Sparse
-from whenwhere.parallel import in_blocks, kernel
+from whenwhere.util.arrays import Array
+from whenwhere.util.jit import kernel
+from whenwhere.util.threads import in_blocks
 
 _RING = 24  # nodes of a ring that are looked at
 _RUNS = 10  # distinct degrees that a ring keeps; any further ones join the last

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from whenwhere.inference.scorer import Scorer
+from whenwhere.inference.scorers.counting import OwnCounts, Popularity
 from whenwhere.model import Dataset, Model, Run
-from whenwhere.scorers.base import Scorer
-from whenwhere.scorers.counts import OwnCounts, Popularity
 
 
 class Popular(Model):

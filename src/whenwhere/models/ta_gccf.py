@@ -12,12 +12,12 @@ from pydantic import model_validator
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from whenwhere.arrays import grouped, position_in_group
 from whenwhere.graphs.bipartite import Edges
 from whenwhere.graphs.sequences import Sequences, neighbour_sequences
 from whenwhere.model import Dataset, setting
 from whenwhere.nn.embedding import BPR_RECIPE, EmbeddingModel, Encoder
 from whenwhere.nn.operators import SparseProduct, propagation, take
+from whenwhere.util.arrays import grouped, position_in_group
 
 _RECOMPUTE_ABOVE = 2**24  # rows x width above which a layer's states are recomputed, not kept
 _BLOCK, _GPU_BLOCK = 2048, 2**17

@@ -10,16 +10,16 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from whenwhere.arrays import Array, unit_rows
 from whenwhere.graphs.bipartite import Edges, normalised, truncated_svd
+from whenwhere.inference.scorer import Scorer
+from whenwhere.inference.scorers.pair_networks import Link
+from whenwhere.inference.scorers.vectors import Vectors
 from whenwhere.model import Dataset, Run, setting
 from whenwhere.nn.loop import Trainable, choose_device, optimise, seeded
 from whenwhere.nn.losses import SAMPLED, SoftmaxLoss
 from whenwhere.nn.operators import as_array, gathered_dots, take
-from whenwhere.scorers.base import Scorer
-from whenwhere.scorers.links import Link
-from whenwhere.scorers.vectors import Vectors
-from whenwhere.targets import Usage, count_target
+from whenwhere.training.targets import Usage, count_target
+from whenwhere.util.arrays import Array, unit_rows
 
 # The recipe of the TA-GCCF paper's experiments, which it shares with its baselines.
 BPR_RECIPE = {

@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from whenwhere.nn.operators import SparseProduct
-from whenwhere.targets import ZEROS
+from whenwhere.training.targets import ZEROS
 
 _BLOCK_CELLS = 2**19  # logits at a time: small enough to stay in the processor's cache
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from whenwhere.arrays import Array
 from whenwhere.graphs.bipartite import Edges, adjacency, normalised
+from whenwhere.util.arrays import Array
 
 
 def weighted_sums(indptr: Tensor, indices: Tensor, weights: Tensor, dense: Tensor) -> Tensor:

@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import numpy as np
 import torch
 
-from whenwhere.arrays import Array
 from whenwhere.errors import WhenwhereError
+from whenwhere.inference.scorer import Scorer
+from whenwhere.inference.scorers.vectors import Vectors
+from whenwhere.inference.search.strategy import Search
 from whenwhere.nn.loop import choose_device
-from whenwhere.scorers.base import Scorer
-from whenwhere.scorers.search import Search
-from whenwhere.scorers.vectors import Vectors
+from whenwhere.util.arrays import Array
 
 
 def scoring_on(scorer: Scorer, name: str) -> AbstractContextManager[None]:

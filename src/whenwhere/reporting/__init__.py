@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from whenwhere.experiment.papers import load_reproduction
-from whenwhere.experiment.papers.findings import Reproduction
-from whenwhere.experiment.records import Records
-from whenwhere.experiment.results import Comparison
+from whenwhere.experiments.papers import load_reproduction
+from whenwhere.experiments.papers.findings import Reproduction
+from whenwhere.experiments.records import Records
+from whenwhere.experiments.results import Comparison
 from whenwhere.reporting.comparison import write_comparison
 from whenwhere.reporting.reproduction import write_reproduction
 

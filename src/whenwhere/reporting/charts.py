@@ -12,9 +12,9 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from whenwhere.experiment.papers.findings import Plot
-from whenwhere.experiment.results import Comparison
-from whenwhere.selection import K
+from whenwhere.experiments.papers.findings import Plot
+from whenwhere.experiments.results import Comparison
+from whenwhere.training.early_stopping import K
 
 _BLUE, _GREY = "#1d5fd1", "#8a96a8"
 _STYLE: dict[Any, Any] = {

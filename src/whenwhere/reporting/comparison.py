@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from whenwhere.data.export import write_table
-from whenwhere.experiment.portrait import FEWEST
-from whenwhere.experiment.results import Comparison
+from whenwhere.data.io.export import write_table
+from whenwhere.experiments.dataset_statistics import FEWEST
+from whenwhere.experiments.results import Comparison
 from whenwhere.reporting.charts import charts
 from whenwhere.reporting.page import beside, write_page, write_rows
 from whenwhere.reporting.tables import leaderboard_rows

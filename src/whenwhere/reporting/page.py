@@ -5,8 +5,8 @@ from typing import Any
 
 import jinja2
 
-from whenwhere.files import replacing
 from whenwhere.reporting.tables import Rows, latex, markdown
+from whenwhere.util.files import replacing
 
 
 def beside(page: Path, ending: str) -> Path:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from whenwhere.data.export import write_table
-from whenwhere.experiment.papers.findings import FAILS, HOLDS, Reproduction
+from whenwhere.data.io.export import write_table
+from whenwhere.experiments.papers.findings import FAILS, HOLDS, Reproduction
 from whenwhere.reporting.charts import panels
 from whenwhere.reporting.page import beside, write_page, write_rows
 

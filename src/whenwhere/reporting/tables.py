@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from whenwhere.experiment.results import Comparison
+from whenwhere.experiments.results import Comparison
 
 Rows = list[list[str]]
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from whenwhere.errors import WhenwhereError
-from whenwhere.notes import say
 from whenwhere.server.guard import is_loopback
+from whenwhere.util.notes import say
 
 _SHORTEST_TOKEN = 16
 

@@ -6,14 +6,15 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from whenwhere.asking import Ask
-from whenwhere.data.journal import Entry, Journal, JournalError, journal_path
 from whenwhere.errors import WhenwhereError
-from whenwhere.files import lock_for
-from whenwhere.fitted import Fitted
-from whenwhere.following import catch_up
-from whenwhere.notes import say
-from whenwhere.recommender import Answer, Recommender
+from whenwhere.inference.query import Ask
+from whenwhere.recommender.asking import Answer
+from whenwhere.recommender.catch_up import catch_up
+from whenwhere.recommender.changing import Recommender
+from whenwhere.storage.fitted import Fitted
+from whenwhere.storage.journal import Entry, Journal, JournalError, journal_path
+from whenwhere.util.files import lock_for
+from whenwhere.util.notes import say
 
 _POLL_SECONDS = 0.25
 

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whenwhere.arrays import Array
 from whenwhere.data.history import History
 from whenwhere.data.log import NO_TIME, Log
+from whenwhere.inference.accumulator import FIRST, Accumulator, find
+from whenwhere.inference.lookups import NEVER, first_from
+from whenwhere.models.imgc_gnn import counts as c
 from whenwhere.models.imgc_gnn.graphs import Graphs
-from whenwhere.parallel import in_blocks, inlined, lean_kernel
-from whenwhere.scorers.contextual import counts as c
-from whenwhere.scorers.lookups import NEVER, first_from
-from whenwhere.scorers.tally import FIRST, Tally, find
+from whenwhere.util.arrays import Array
+from whenwhere.util.jit import inlined, lean_kernel
+from whenwhere.util.threads import in_blocks
 
 _FORMS = (
     0.5,
@@ -82,7 +83,7 @@ class Sampler:
                     graphs.grid.contexts,
                     luck,
                     hard,
-                    c.new_tally(),
+                    c.new_accumulator(),
                     batch,
                     start,
                     stop,
@@ -101,7 +102,7 @@ def _fill(
     contexts: Array,
     luck: Array,
     hard: int,
-    tally: Tally,
+    accumulator: Accumulator,
     batch: Batch,
     start: int,
     stop: int,
@@ -112,27 +113,27 @@ def _fill(
         if log.time[span[3]] != NO_TIME:
             span[2] = first_from(log.time, span[0], span[1], log.time[span[3]])
         batch.activity[n] = span[2] - span[0]
-        c.count(counts, log, span, contexts[context], context, tally)
+        c.count(counts, log, span, contexts[context], context, accumulator)
         total = 0.0
-        for row in range(FIRST, tally.size[0]):
-            total += _hardness(tally.sums[row]) * (tally.keys[row] != items[0])
+        for row in range(FIRST, accumulator.size[0]):
+            total += _hardness(accumulator.sums[row]) * (accumulator.keys[row] != items[0])
         for place in range(1 + hard, len(items)):
-            if _hardness(tally.sums[find(tally, items[place])]):
+            if _hardness(accumulator.sums[find(accumulator, items[place])]):
                 batch.correction[n, place] = -np.inf  # it belongs to the other draw
         # Systematic sampling: one random start, then even steps through the summed chances.
         position, place = luck[n], 1
-        for row in range(FIRST, tally.size[0] if total else 0):
-            chance = min(hard * _hardness(tally.sums[row]) / total, 1.0) * (
-                tally.keys[row] != items[0]
+        for row in range(FIRST, accumulator.size[0] if total else 0):
+            chance = min(hard * _hardness(accumulator.sums[row]) / total, 1.0) * (
+                accumulator.keys[row] != items[0]
             )
             position += chance
             if position >= 1 and place <= hard:
-                items[place], batch.correction[n, place] = tally.keys[row], -np.log(chance)
+                items[place], batch.correction[n, place] = accumulator.keys[row], -np.log(chance)
                 position, place = position - 1, place + 1
         for place in range(len(items)):
-            row = find(tally, items[place])
+            row = find(accumulator, items[place])
             for column in range(c.N_COUNTS):
-                batch.counts[n, place, column] = tally.sums[row, column]
+                batch.counts[n, place, column] = accumulator.sums[row, column]
 
 
 @inlined

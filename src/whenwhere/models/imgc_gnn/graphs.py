@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from whenwhere.arrays import Array
 from whenwhere.data.contexts import context_parts, distinct_rows
 from whenwhere.graphs import relations, structure
 from whenwhere.graphs.interactions import Interactions, interaction_graph, pooling_matrices
 from whenwhere.graphs.neighbours import Neighbours, attribute_neighbours, token_index
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.model import Dataset
-from whenwhere.scorers.contextual.counts import MOST_OTHERS
-from whenwhere.scorers.contextual.grid import Grid
+from whenwhere.models.imgc_gnn.counts import MOST_OTHERS
+from whenwhere.models.imgc_gnn.grid import Grid
+from whenwhere.util.arrays import Array
 
 if TYPE_CHECKING:
-    from whenwhere.models.imgc_gnn import ImgcGnn
+    from whenwhere.models.imgc_gnn.model import ImgcGnn
 
 KINDS = ("user", "context", "item")
 _POOLED = 16  # codes of each kind that a pooled interaction vector keeps

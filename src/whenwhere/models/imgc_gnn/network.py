@@ -8,7 +8,10 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from whenwhere.graphs.sparse import Sparse
+from whenwhere.models.imgc_gnn.counts import CELL, N_COUNTS, NEAR
 from whenwhere.models.imgc_gnn.graphs import Side
+from whenwhere.models.imgc_gnn.head import Head
+from whenwhere.models.imgc_gnn.tower import Tower, attend
 from whenwhere.nn.operators import (
     SparseProduct,
     as_array,
@@ -17,9 +20,6 @@ from whenwhere.nn.operators import (
     take,
     with_bias,
 )
-from whenwhere.scorers.contextual.counts import CELL, N_COUNTS, NEAR
-from whenwhere.scorers.contextual.head import Head
-from whenwhere.scorers.contextual.tower import Tower, attend
 
 _FRESH = (
     2048  # nodes per step, at least, whose neighbourhoods are recomputed; the rest reuse theirs

@@ -1,0 +1,24 @@
+"""The command that starts the server."""
+
+from typing import Annotated
+
+from typer import Option
+
+from whenwhere.cli.options import ModelFile
+
+
+def serve(
+    model: ModelFile,
+    host: Annotated[str, Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    workers: Annotated[
+        int, Option(min=1, help="Processes, each with its own copy of the model.")
+    ] = 1,
+    token: Annotated[
+        str | None, Option(envvar="WHENWHERE_TOKEN", help="Clients send it as a bearer token.")
+    ] = None,
+) -> None:
+    """Answer requests and take new events over HTTP."""
+    from whenwhere.server import serve
+
+    serve(model, host, port, workers, token)

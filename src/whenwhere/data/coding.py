@@ -1,0 +1,78 @@
+"""How a model's ids, attributes and files map to the integer codes that it sees."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from whenwhere.data.attributes import Attributes, Field, choose_fields, tokenise
+from whenwhere.data.events import Events, Names
+from whenwhere.data.labels import Labels
+from whenwhere.data.layout import Layout
+from whenwhere.data.log import Catalogue, Dataset, Log
+from whenwhere.data.vocabulary import Vocabulary
+from whenwhere.util.arrays import Array, with_room
+
+
+@dataclass
+class Coding:
+    """How ids, attributes and files map to what models see."""
+
+    names: Names
+    layout: Layout
+    fields: dict[str, list[Field]]  # for "user" and for "item"
+    uses_context: bool
+    timed: bool
+    labels: Labels = field(default_factory=Labels)
+
+    @staticmethod
+    def start(events: Events, uses_context: bool) -> tuple["Coding", Dataset]:
+        """The coding of a new model, and the events and attributes in it."""
+        names = Names(
+            Vocabulary(kind=events.names.users.kind),
+            Vocabulary(kind=events.names.items.kind),
+            {name: Vocabulary() for name in events.names.contexts},
+        )
+        tables = {"user": events.user_attributes, "item": events.item_attributes}
+        fields = {
+            role: choose_fields(table if uses_context else None) for role, table in tables.items()
+        }
+        coding = Coding(names, events.layout, fields, uses_context, events.log.has_time)
+        log = coding.code(events, absorb=True)
+        listed = coding.enlist(tables)
+        catalogue = Catalogue(
+            with_room(coding.tokens("user", None), len(names.users), -1),
+            with_room(coding.tokens("item", None), len(names.items), -1),
+            np.full((len(names.items), 2), np.nan, np.float32),
+        )
+        coding.describe(catalogue, listed)
+        return coding, Dataset(log, catalogue)
+
+    def code(self, events: Events, absorb: bool) -> Log:
+        """The events in this coding, without the whereabouts that the model has no use for."""
+        unused = ("lat", "lon") * (not self.uses_context) + ("time", "offset") * (not self.timed)
+        log = events.log.without(*unused)
+        theirs = events.names if self.uses_context else replace(events.names, contexts={})
+        return self.names.translate(log, theirs, absorb)
+
+    def enlist(self, tables: dict[str, Attributes | None]) -> list[tuple[str, Array, Attributes]]:
+        """Give a code to every id in the attribute tables."""
+        ids = {"user": self.names.users, "item": self.names.items}
+        return [
+            (role, ids[role].absorb(table.ids), table)
+            for role, table in tables.items()
+            if table is not None
+        ]
+
+    def tokens(self, role: str, table: Attributes | None) -> Array:
+        if table is None:
+            return tokenise(pl.DataFrame(), 0, self.fields[role])
+        return tokenise(table.frame, len(table.ids), self.fields[role])
+
+    def describe(self, catalogue: Catalogue, listed: list[tuple[str, Array, Attributes]]) -> None:
+        """Write the attributes of enlisted ids into the catalogue."""
+        for role, codes, table in listed:
+            getattr(catalogue, f"{role}_tokens")[codes] = self.tokens(role, table)
+            if role == "item":
+                catalogue.item_place[codes] = table.place
+                self.labels.describe(codes, table)

@@ -1,0 +1,1 @@
+"""Reading files and tables into events, and writing tables of results."""

@@ -1,0 +1,234 @@
+"""Turning the cells of tables into coded events or requests."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+
+from whenwhere.data.events import Events, Names
+from whenwhere.data.io.clock import place_in_time
+from whenwhere.data.io.timestamps import read_timestamps
+from whenwhere.data.layout import USUAL_NAMES, Layout, plain
+from whenwhere.data.log import NO_TIME, Log
+from whenwhere.data.schema import ROLES
+from whenwhere.data.table import Column, Origin, Table
+from whenwhere.data.values import (
+    read_counts,
+    read_ids,
+    read_numbers,
+    read_places,
+    stacked,
+    tidy,
+    without_float_tails,
+)
+from whenwhere.data.vocabulary import Vocabulary, keys_of, recode
+from whenwhere.data.zones import find_zone
+from whenwhere.errors import WhenwhereError
+from whenwhere.util.arrays import Array
+
+_TIME_OF_DAY = r"^\s*\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?\s*$"
+
+
+class Rows:
+    """The rows of several tables end to end, with each table's columns found by the layout."""
+
+    def __init__(self, tables: Sequence[Table], layout: Layout, required: Sequence[str]) -> None:
+        zoned = layout.zone is not None and "tz" not in layout.columns and not layout.inherited
+        if zoned and any(layout.candidates(table, "tz") for table in tables):
+            layout = replace(layout, columns=layout.columns | {"tz": ""})  # the given zone wins
+        self.layout = layout
+        self.tables = [_join_date_and_time(table, layout) for table in tables]
+        self.origin = Origin(self.tables)
+        self.written = any(table.written for table in tables)
+        roles = [role for role in USUAL_NAMES if role != "rating" or layout.min_rating is not None]
+        self.found = {
+            role: [layout.find(table, role, role in required) for table in self.tables]
+            for role in roles
+        }
+        self.size = sum(table.frame.height for table in tables)
+
+    def column(self, names: Sequence[str | None], are_ids: bool = False) -> Column | None:
+        """The column that has these names, table by table; None if no table has it."""
+        title = next(filter(None, names), None)
+        if title is None:
+            return None
+        parts = []
+        for table, name in zip(self.tables, names, strict=True):
+            part = (
+                pl.repeat(None, table.frame.height, eager=True)
+                if name is None
+                else table.frame[name]
+            )
+            parts.append(without_float_tails(part) if are_ids and table.written else part)
+        values = stacked(title, parts)
+        kept = self.origin.kept
+        return Column(values if kept is None else values.gather(kept), self.origin)
+
+    def role(self, role: str) -> Column | None:
+        return self.column(
+            self.found.get(role, ()), are_ids=ROLES[role].kind in ("id", "key", "category")
+        )
+
+    def ids(self, role: str) -> tuple[Array, Vocabulary]:
+        column = self.role(role)
+        assert column is not None
+        return read_ids(column, self.written)
+
+    def labels(self, names: Names) -> dict[str, Array]:
+        """The log's columns for roles that are categories or keys. Categories go into `names`."""
+        columns = {}
+        for role in ROLES.values():
+            if role.kind not in ("category", "key") or (column := self.role(role.name)) is None:
+                continue
+            if role.kind == "key":
+                from whenwhere.util.hashing import stable_hashes  # it needs Numba
+
+                columns[role.name] = stable_hashes(tidy(keys_of(column.values)))
+                continue
+            codes, values = read_ids(column, written=True)
+            merged = Vocabulary(sorted({str(key).casefold() for key in values.keys}))
+            names.categories[role.name] = merged
+            columns[role.name] = recode(codes, merged.codes(str(k).casefold() for k in values.keys))
+        return columns
+
+    def keep(self, mask: Array) -> None:
+        if not mask.all():
+            kept = self.origin.kept
+            self.origin.kept = np.flatnonzero(mask) if kept is None else kept[mask]
+            self.size = len(self.origin.kept)
+
+    def blank(self) -> Array:
+        """Which rows have nothing in any cell."""
+        marks = []
+        for table in self.tables:
+            empty = np.ones(table.frame.height, bool)
+            for cells in table.frame:
+                text = cells.dtype == pl.String
+                absent = (
+                    (cells.str.strip_chars() == "").fill_null(True) if text else cells.is_null()
+                )
+                empty &= absent.to_numpy()
+            marks.append(empty)
+        return np.concatenate(marks)
+
+    def circumstances(
+        self, times_required: bool
+    ) -> tuple[Log, dict[str, Vocabulary], Layout, bool]:
+        """Time, place and context of each row, the layout as it turned out, and
+        if UTC is a guess.
+        """
+        layout, columns, guessed = self.layout, {}, False
+        if (times := self.role("time")) is not None:
+            if layout.inherited and times.values.dtype == pl.String:
+                now = datetime.now(UTC).isoformat()
+                times = times._replace(values=times.values.replace("now", now))
+            stamps = read_timestamps(times, layout.date_order, layout.inherited)
+            timed = stamps.value != NO_TIME
+            if times_required and timed.any():
+                times.refuse(
+                    ~timed,
+                    "is not a time. Give every event a time, or ignore the column with "
+                    "--columns time=.",
+                )
+            zones = self.role("tz")
+            columns["time"], columns["offset"] = place_in_time(stamps, layout.zone, zones)
+            zone = layout.zone
+            if zone is None and zones is None and not layout.inherited:
+                if stamps.zone is not None and find_zone(stamps.zone) is not None:
+                    zone = stamps.zone
+                elif not columns["offset"][timed].any():
+                    zone = "UTC"
+                guessed = zone == "UTC" and bool(timed.any())
+            layout = replace(layout, zone=zone, date_order=stamps.date_order or layout.date_order)
+        lat, lon = self.role("lat"), self.role("lon")
+        if lat is not None and lon is not None:
+            columns["lat"], columns["lon"] = read_places(lat, lon)
+        elif (only := lat or lon) is not None:
+            has, lacks = ("lat", "lon") if lat else ("lon", "lat")
+            raise WhenwhereError(
+                f"{self.tables[0].name} has the {has} column {only.values.name!r} but no {lacks} "
+                "column. "
+                f"Name it with --columns {lacks}=NAME, or do without places: --columns {has}=."
+            )
+        codes, contexts = [np.empty((self.size, 0), np.int32)], {}
+        for wanted in layout.context:
+            names = [layout.named(table, wanted) for table in self.tables]
+            if (column := self.column(names, are_ids=True)) is not None:
+                coded, contexts[str(wanted)] = read_ids(column, self.written)
+                codes.append(coded[:, None])
+        return Log.of(self.size, np.hstack(codes), **columns), contexts, layout, guessed
+
+
+def _join_date_and_time(table: Table, layout: Layout) -> Table:
+    """The table with a date column and a time-of-day column made one."""
+    names = layout.candidates(table, "time")
+    if len(names) == 1 and plain(names[0]) == "date":
+        names += [name for name in table.frame.columns if plain(name) == "time"]
+    if len(names) != 2:
+        return table
+    for day, hour in (names, names[::-1]):
+        hours = table.frame[hour]
+        if hours.dtype in (pl.String, pl.Time):
+            # A sheet keeps a time of day on its day zero, and a date at midnight.
+            hours = hours.cast(pl.String).str.replace(r"^1899-12-3[01] ", "")
+            if hours.head(20).str.contains(_TIME_OF_DAY).any():
+                days = keys_of(table.frame[day]).str.strip_chars().str.strip_suffix(" 00:00:00")
+                joined = (days + " " + hours.str.strip_chars()).alias(day)
+                return replace(table, frame=table.frame.drop(hour).with_columns(joined))
+    return table
+
+
+def code_events(tables: Sequence[Table], layout: Layout) -> tuple[Events, Origin]:
+    needed = ["user", "item"] + ["rating"] * (
+        layout.min_rating is not None and not layout.inherited
+    )
+    rows = Rows(tables, layout, needed)
+    (user, users), (item, items) = rows.ids("user"), rows.ids("item")
+    headers = np.zeros(rows.size, bool)
+    for user_name, item_name in {*zip(rows.found["user"], rows.found["item"], strict=True)}:
+        # Files joined end to end repeat their header.
+        if rows.written and user_name in users.keys and item_name in items.keys:
+            headers |= (user == users.keys.index(user_name)) & (item == items.keys.index(item_name))
+    neither = (user < 0) & (item < 0)
+    filler = headers | (neither & rows.blank() if neither.any() else neither)
+    causes = {"no user": (user < 0) & ~filler, "no item": (item < 0) & (user >= 0)}
+    skipped = {cause: int(mask.sum()) for cause, mask in causes.items()}
+    rows.keep((user >= 0) & (item >= 0) & ~headers)
+    if (ratings := rows.role("rating")) is not None and layout.min_rating is not None:
+        rating = read_numbers(ratings)
+        skipped["no rating"] = int(np.isnan(rating).sum())
+        skipped[f"rating below {layout.min_rating:g}"] = int((rating < layout.min_rating).sum())
+        rows.keep(rating >= layout.min_rating)
+    weight = np.ones(rows.size, np.float32)
+    if (counts := rows.role("count")) is not None:
+        weight = np.nan_to_num(read_counts(counts), nan=1).astype(np.float32)
+        skipped["count of zero or less"] = int((weight <= 0).sum())
+        rows.keep(weight > 0)
+        weight = weight[weight > 0]
+    log, contexts, layout, guessed = rows.circumstances(times_required=not layout.inherited)
+    if (kept := rows.origin.kept) is not None:
+        (user, users), (item, items) = compact(user[kept], users), compact(item[kept], items)
+    names = Names(users, items, contexts)
+    log = log._replace(**rows.labels(names))
+    first = rows.tables[0]
+    columns = dict(layout.columns) | {
+        role: found[0] if first.has_header else first.frame.columns.index(found[0]) + 1
+        for role, found in rows.found.items()
+        if found[0] is not None
+    }
+    events = Events(
+        log._replace(user=user, item=item, weight=weight),
+        names,
+        replace(layout, columns=columns),
+        skipped={cause: count for cause, count in skipped.items() if count},
+        assumes_utc=guessed,
+    )
+    return events, rows.origin
+
+
+def compact(codes: Array, ids: Vocabulary) -> tuple[Array, Vocabulary]:
+    """The same ids without the codes that no row uses."""
+    used = np.bincount(codes, minlength=len(ids)) > 0
+    return recode(codes, np.cumsum(used) - 1), ids.subset(np.flatnonzero(used))

@@ -1,1 +1,0 @@
-"""Fitting, evaluating and comparing models."""

@@ -1,0 +1,1 @@
+"""Evaluating, comparing and tuning models, and the papers' studies."""

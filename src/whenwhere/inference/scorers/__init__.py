@@ -1,0 +1,1 @@
+"""Scorers that several models end as. Nothing here imports PyTorch."""

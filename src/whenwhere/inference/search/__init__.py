@@ -1,0 +1,1 @@
+"""Finding the item vectors with the highest dot products."""

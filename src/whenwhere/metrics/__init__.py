@@ -1,0 +1,1 @@
+"""Ranking metrics and the ground truth that they are measured against."""

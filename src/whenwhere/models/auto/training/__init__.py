@@ -1,0 +1,1 @@
+"""Learning `auto`'s rankers from past requests. Serving imports nothing from here."""

@@ -1,0 +1,161 @@
+"""From stages to a ranker for each kind of request, and how good it is."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whenwhere.metrics.ground_truth import GroundTruth
+from whenwhere.model import Run
+from whenwhere.models.auto.feature_table import feature_names
+from whenwhere.models.auto.features import Examined
+from whenwhere.models.auto.ranker import Ranker
+from whenwhere.models.auto.scorer import best_rows, kind_of
+from whenwhere.models.auto.training.boosting import boost, learn_linear
+from whenwhere.models.auto.training.examples import Lesson, draw_lessons, each_block, gather
+from whenwhere.models.auto.training.network import learn_network
+from whenwhere.models.auto.training.stages import Stage
+from whenwhere.training.early_stopping import K
+from whenwhere.util.arrays import Array
+from whenwhere.util.notes import say
+
+_FEWEST = 150  # requests, below which a ranker would learn noise
+_PILOT = 1200
+_HELD_OUT = 0.07
+_NETWORK_SHARE = 0.6  # of the correction to the linear score; the trees give the rest
+
+# Counting rules, as weights of features. Much smaller weights break ties.
+BASELINES = {
+    "popular": {"events": 1.0},
+    "trending": {"events_month": 1.0, "events": 1e-3},
+    "most used": {"count": 1.0, "events": 1e-3},
+    "recently used": {"last_weeks": 1.0, "had": 1.0, "events_month": 1e-3},
+    "used at this hour": {"near_hour": 1.0, "last_weeks": 1e-2, "events_month": 1e-4},
+    "used in this context": {"like_context": 1.0, "count": 1e-2, "events": 1e-4},
+    "similar users' items": {"peers_lately": 1.0, "events_month": 1e-3},
+}
+# For a log too small to learn from: all of those rules at once.
+GOOD_RULE = {
+    "last_months": 0.6,
+    "last_dozens": 0.4,
+    "near_hour": 0.5,
+    "here": 1.0,
+    "like_context": 0.6,
+}
+GOOD_RULE |= {
+    "crowd_here": 0.5,
+    "closeness": 0.6,
+    "crowd_context": 0.2,
+    "peers": 0.5,
+    "beside_recent": 0.2,
+}
+GOOD_RULE |= {"taste": 0.3, "token_items_4": 0.1, "events": 0.3, "events_month": 0.1}
+
+
+class Effort(NamedTuple):
+    """What one ranker is given."""
+
+    requests: int
+    trees: int
+    passes: int
+
+    def with_place(self) -> "Effort":
+        """A place narrows the choice so far that fewer requests and trees do as well."""
+        return self._replace(requests=self.requests // 5 + _FEWEST * 4, trees=self.trees // 2)
+
+
+def teach(
+    stages: Sequence[Stage], n_signals: int, has_place: bool, effort: Effort, run: Run
+) -> tuple[dict[str, Ranker], dict[str, Any]]:
+    """The rankers by kind, and facts about their quality on requests that they
+    did not learn from.
+    """
+    names, rng = feature_names(n_signals), run.rng()
+    rule = Ranker.linear(GOOD_RULE).bind(names)
+    kinds = [
+        (repeats, place)
+        for repeats in (False, True)[: 1 + run.repeats]
+        for place in (False, True)[: 1 + has_place]
+    ]
+    rankers, facts = {}, {}
+    for done, (repeats, place) in enumerate(kinds, 1):
+        own = effort.with_place() if place else effort
+        lessons = draw_lessons(stages, repeats, place, own.requests, rng)
+        held = [rng.random(lesson.ground_truth.size) < _HELD_OUT for lesson in lessons]
+        held_out = [lesson.part(mask) for lesson, mask in zip(lessons, held, strict=True)]
+        lessons = [lesson.part(~mask) for lesson, mask in zip(lessons, held, strict=True)]
+        learnt = _learn(lessons, held_out, names, own, run.seed, rng)
+        rankers[kind_of(repeats, place)] = learnt or rule
+        if (repeats, place) == (run.repeats, False) and learnt is None:
+            say(
+                "This log is too small to learn a ranker from, so auto uses a fixed rule: own "
+                "habits, then nearby, then similar users."
+            )
+            facts = {"learnt_by": "a fixed rule"}
+        elif (repeats, place) == (run.repeats, False):
+            facts = _compare(rankers[kind_of(repeats, place)], held_out, names)
+        run.report(done / len(kinds))
+    for place in (False, True)[: 1 + has_place]:
+        rankers.setdefault(kind_of(True, place), rankers[kind_of(False, place)])
+    return rankers, facts
+
+
+def _learn(
+    lessons: Sequence[Lesson],
+    held_out: Sequence[Lesson],
+    names: list[str],
+    effort: Effort,
+    seed: int,
+    rng: np.random.Generator,
+) -> Ranker | None:
+    total = sum(lesson.ground_truth.size for lesson in lessons)
+    if total < _FEWEST:
+        return None
+    pilot = gather(
+        [lesson.part(rng.random(lesson.ground_truth.size) < _PILOT / total) for lesson in lessons],
+        None,
+        seed,
+    )
+    guide = None if pilot is None else learn_linear(pilot, names)
+    examples, checks = gather(lessons, guide, seed), gather(held_out, guide, seed)
+    if examples is None or checks is None or examples.size < _FEWEST:
+        return None
+    linear = learn_linear(examples, names, guide, steps=4)
+    if not linear.features:
+        return None
+    if examples.size <= 4 * _FEWEST:
+        return linear
+    ranker = boost(linear, names, examples, checks, effort.trees, seed) if effort.trees else linear
+    if not effort.passes:
+        return ranker
+    network = learn_network(linear, examples, effort.passes, rng)
+    share = _NETWORK_SHARE if effort.trees else 1
+    network = network._replace(last=share * network.last)
+    return replace(ranker, leaves=(1 - share) * ranker.leaves, network=network).bind(names)
+
+
+def _compare(ranker: Ranker, held_out: Sequence[Lesson], names: list[str]) -> dict[str, Any]:
+    """NDCG of the ranker and of the best counting rule, each ordering the same candidates."""
+    # A rule whose main feature never varied in this log would only be another under a wrong name.
+    rules = {
+        name: weights
+        for name, weights in BASELINES.items()
+        if name == "popular" or next(iter(weights)) in ranker.features
+    }
+    rankers = [ranker, *(Ranker.linear(weights).bind(names) for weights in rules.values())]
+
+    def grade(found: Examined, ground_truth: GroundTruth) -> Array:
+        items = np.append(found.items, -1)
+        lists = (
+            items[best_rows(found, each.score(found.features, found.bounds), K)[0]]
+            for each in rankers
+        )
+        return np.column_stack([ground_truth.grade(listed, K)["ndcg"] for listed in lists])
+
+    own, *theirs = np.vstack(each_block(held_out, grade)).mean(axis=0).tolist()
+    return {
+        "valid_ndcg": own,
+        "baseline": [*rules][int(np.argmax(theirs))],
+        "baseline_ndcg": max(theirs),
+    }

@@ -1,0 +1,1 @@
+"""The two papers' baselines, one short file each."""

@@ -1,0 +1,1 @@
+"""The one class that users hold, and the two ways to get one: `fit` and `load`."""

@@ -1,0 +1,1 @@
+"""The model file, the journal, and how sources of events are merged."""

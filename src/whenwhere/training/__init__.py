@@ -1,0 +1,1 @@
+"""Running a fit: early stopping, negative sampling and regression targets."""

@@ -1,0 +1,1 @@
+"""Arrays, compiling, threads, files and notes. Nothing here knows about recommending."""

@@ -1,0 +1,103 @@
+"""Compiling kernels with Numba, and caching their machine code safely."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reassociation lets sums use SIMD. NaN and infinity keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+_PACKAGE = Path(__file__).parent.parent
+_IMPORT = re.compile(rb"from whenwhere\.?([\w.]*) import (\([^)]*|.*)")
+
+
+@cache
+def _digest_and_imports(path: Path) -> tuple[bytes, list[Path]]:
+    """A source file's digest, and the files of this package that it imports."""
+    source, imported = path.read_bytes(), []
+    for module, names in _IMPORT.findall(source):
+        target = _PACKAGE.joinpath(*module.decode().split("."))
+        if target.is_dir():
+            modules = [target / f"{name}.py" for name in re.findall(r"\w+", names.decode())]
+            imported += [file for file in (target / "__init__.py", *modules) if file.exists()]
+        else:
+            imported.append(target.with_suffix(".py"))
+    return hashlib.sha256(source).digest(), imported
+
+
+@cache
+def _sources_digest(path: Path) -> str:
+    """Changes when this file changes, or any that it imports, directly or through others.
+
+    Machine code includes its callees and constants, but Numba watches only the kernel's own file.
+    """
+    reached, pending = {path}, [path]
+    while pending:
+        new = {*_digest_and_imports(pending.pop())[1]} - reached
+        reached |= new
+        pending += new
+    digests = (_digest_and_imports(file)[0] for file in sorted(reached))
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # As a version, it is compared before the index is unpickled, which may name classes that
+        # have since moved.
+        self._cache_file._version += _sources_digest(Path(function.__code__.co_filename))
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import its whole compiler, which takes a third of a short command's
+        # time. Compiling still imports what it needs.
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
+def _cached(compiled: Any) -> Any:
+    compiled._cache = _KernelCache(compiled.py_func)
+    return compiled
+
+
+def _compiler(**options: bool) -> Callable[[Function], Function]:
+    shared = {
+        "nogil": True,
+        "fastmath": _FAST_MATH,
+        "error_model": "numpy",
+        "no_cfunc_wrapper": True,
+    }
+    return cast(Callable[[Function], Function], numba.njit(**shared, **options))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function of arrays and numbers, once per installation."""
+    return _cached(_compiler()(function))
+
+
+def lean_kernel(function: Function) -> Function:
+    """A `kernel` that allocates nothing, so arrays pass between calls without
+    reference counting.
+    """
+    return _cached(_compiler(_nrt=False)(function))
+
+
+def inner(function: Function) -> Function:
+    """A part of lean kernels.
+
+    It cannot be called from Python, which saves most of its compiling.
+    """
+    return _compiler(_nrt=False, no_cpython_wrapper=True)(function)
+
+
+def inlined(function: Function) -> Function:
+    """An `inner` function that is small and hot. A call would copy every array of its arguments."""
+    return _compiler(_nrt=False, no_cpython_wrapper=True, forceinline=True)(function)
