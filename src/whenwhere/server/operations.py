@@ -7,12 +7,12 @@ import prometheus_client as prometheus
 from fastapi import FastAPI, Response
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from whenwhere.server.guard import Guard
+from whenwhere.server.guard import Guard, Tokens
 from whenwhere.server.http import reply
 from whenwhere.server.live import LiveModel
 
 
-def add_routes(app: FastAPI, live: LiveModel, token: str | None) -> None:
+def add_routes(app: FastAPI, live: LiveModel, tokens: Tokens | str | None) -> None:
     registry = prometheus.CollectorRegistry()
     buckets = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
     seconds = prometheus.Histogram(
@@ -35,7 +35,7 @@ def add_routes(app: FastAPI, live: LiveModel, token: str | None) -> None:
     histogram = cache(seconds.labels)
     app.add_middleware(
         Guard,
-        token=token,
+        tokens=tokens if isinstance(tokens, Tokens) else Tokens(tokens),
         record=lambda route, status, took: histogram(route, status).observe(took),
     )
 
