@@ -5,6 +5,7 @@ not.
 import gzip
 import json
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -17,6 +18,7 @@ from polars.testing import assert_frame_equal
 
 import whenwhere as ww
 from whenwhere.data.attributes import choose_fields, tokenise
+from whenwhere.data.io.read import read, read_more
 
 CLEAN = """user,item,time,lat,lon,count
 007,Café 1,2024-01-13 08:30:00,40.75,-73.5,12
@@ -175,10 +177,31 @@ def test_a_quote_inside_a_cell_swallows_no_rows(write):
 
 
 def test_rows_without_a_user_or_item_are_skipped_aloud(write, capsys):
-    events = ww.read(write("user,item,qty\n17850.0,a,1\n,b,1\n17851.0,,1\n17851.0,c,-2\n"))
+    events = ww.read(write("user,item,qty\n17850.0,a,1\n,b,1\n17851.0,,1\n17851.0,c,0\n"))
     assert events.to_polars().rows() == [("17850", "a")]
-    assert events.skipped == {"no user": 1, "no item": 1, "count of zero or less": 1}
+    assert events.skipped == {"no user": 1, "no item": 1, "a count of zero": 1}
     assert "Skipped 1 row with no user" in capsys.readouterr().err
+
+
+def test_negative_rows_are_handed_over_as_cancellations(write):
+    first = "user,item,qty,time,shop\na,x,3,1,s\nb,y,-2,2,t\n"
+    paths = [write(first, "1.csv"), write("", "2.csv")]
+    paths.append(write("user,item,qty,time,shop\n,x,1,3,s\na,x,-1,4,s\na,z,1,5,s\n", "3.csv"))
+    events = read(paths, context="shop")
+    assert events.to_polars().select("item", "count").rows() == [("x", 3), ("z", 1)]
+    taken_back = replace(events, log=events.cancellations).to_polars()
+    assert taken_back.select(
+        "user", "item", "count", "shop", pl.col("time").dt.second()
+    ).rows() == [
+        ("b", "y", 2, "t", 2),
+        ("a", "x", 1, "s", 4),
+    ]
+    assert [files.tolist() for files in events.sources()] == [[0, 2], [0, 2]]
+    assert events.take(np.array([0])).cancellations.size == 0
+    applied = [events.files[0].fingerprint]
+    for rest in (events.unapplied(applied), read_more(paths, events.layout, applied)):
+        assert (rest.log.weight.tolist(), rest.cancellations.weight.tolist()) == ([1], [1])
+        assert [files.tolist() for files in rest.sources()] == [[2], [2]]
 
 
 def test_float_ids_match_whole_ones_everywhere():

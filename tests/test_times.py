@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import whenwhere as ww
-from whenwhere.data.io.clock import moment
+from whenwhere.data.io.clock import request_time
+from whenwhere.data.layout import Layout
 
 INSTANT = 1334340009 * 10**9  # 13 April 2012, 18:00:09 UTC
 HOUR = 3600
@@ -50,7 +51,7 @@ FORMS = {
 @pytest.mark.parametrize("written", FORMS)
 def test_forms(written):
     assert read([written]) == [(INSTANT, FORMS[written])]
-    assert moment(written, None, 0, None) == (INSTANT, FORMS[written])
+    assert request_time(written, None, Layout(), 0) == (INSTANT, FORMS[written])
 
 
 def test_forms_may_be_mixed_and_keep_their_precision():
@@ -87,6 +88,26 @@ def test_an_update_keeps_the_order_that_the_log_proved():
     recommender = ww.fit({"user": ["u"], "item": ["i"], "time": ["04/13/2012"]}, "popular")
     recommender.update({"user": ["u"], "item": ["i"], "time": ["05/01/2012"]})
     assert recommender.fitted.scorer.history.latest == read(["2012-05-01"])[0][0]
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "wanted"),
+    [
+        ([1, 9000, 20000], 20001, "1970-01-01 05:33:21"),
+        ([1, 9000, 20000], 20120413, "1970-08-21 21:00:13"),
+        ([79990, 79999], 80001, "2119-01-12"),
+        ([41000, 41001], 1334340009, "2012-04-13 18:00:09"),
+        ([1334340009], 20120414, "2012-04-14"),
+    ],
+)
+def test_later_numbers_are_read_as_the_log_was(first, later, wanted, tmp_path):
+    log = {"user": ["u"] * len(first), "item": ["i"] * len(first), "time": first}
+    ww.fit(log, "popular").save(tmp_path / "m.ww")
+    recommender = ww.load(tmp_path / "m.ww")
+    recommender.update({"user": ["u"], "item": ["j"], "time": [later]})
+    assert recommender.fitted.scorer.history.latest == pd.Timestamp(wanted).value
+    layout = recommender.fitted.coding.layout
+    assert request_time(later, None, layout, 0)[0] == pd.Timestamp(wanted).value
 
 
 def test_the_zone_wins_over_the_timestamp_and_may_be_a_column():
@@ -136,7 +157,7 @@ def test_events_and_requests_share_a_clock_across_daylight_saving(change, quarte
         wall.isoformat() + "Z" * (not naive),
         (int(truth.timestamp()) * 10**9, truth.utcoffset().total_seconds()),
     )
-    assert read([written], tz=zone)[0] == moment(written, zone, 0, None) == wanted
+    assert read([written], tz=zone)[0] == request_time(written, zone, Layout(), 0) == wanted
 
 
 def test_fit_says_when_it_assumes_utc(capsys):

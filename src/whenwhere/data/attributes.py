@@ -1,5 +1,6 @@
 """Attribute tables of users and items, and the tokens that models see in their place."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,13 +35,12 @@ class Attributes:
     ids: Vocabulary
     frame: pl.DataFrame
     place: Array  # (rows, 2) latitude and longitude; NaN where not known
+    titles: Mapping[str, str] = dataclasses.field(default_factory=dict)  # columns' names as given
+    written: bool = False  # the cells have no types of their own, so "2.95" may be a number
 
     def take(self, rows: Array) -> "Attributes":
-        return Attributes(
-            self.ids.subset(rows),
-            self.frame[rows] if self.frame.width else self.frame,
-            self.place[rows],
-        )
+        frame = self.frame[rows] if self.frame.width else self.frame
+        return replace(self, ids=self.ids.subset(rows), frame=frame, place=self.place[rows])
 
     def summary(self, in_log: Vocabulary) -> dict[str, Any]:
         return {
@@ -60,6 +60,7 @@ def read_attributes(source: Source, role: str, layout: Layout, known: Vocabulary
     tables, _ = read_tables(
         source, layout.encoding, lambda row: bool(id_names & {*map(plain, row)})
     )
+    titles = {plain(name) or name: name for t in tables[::-1] for name in t.frame.columns[::-1]}
     tables = [_with_plain_names(table, role, layout, known) for table in tables]
     origin, written = Origin(tables), any(table.written for table in tables)
 
@@ -82,7 +83,9 @@ def read_attributes(source: Source, role: str, layout: Layout, known: Vocabulary
     last = np.zeros(len(ids), np.int64)
     last[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
     usable = [v.gather(last) for v in values if v.count() and v.dtype not in (pl.Struct, pl.Binary)]
-    return Attributes(ids, pl.DataFrame(usable), place[last])
+    titles = {v.name: titles.get(v.name, v.name) for v in usable}
+    untyped = any(table.written and not table.typed for table in tables)
+    return Attributes(ids, pl.DataFrame(usable), place[last], titles, untyped)
 
 
 def _with_plain_names(table: Table, role: str, layout: Layout, known: Vocabulary) -> Table:

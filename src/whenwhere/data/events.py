@@ -10,12 +10,12 @@ import polars as pl
 from whenwhere.data.attributes import Attributes
 from whenwhere.data.io.sources import File, Fingerprint
 from whenwhere.data.layout import Layout
-from whenwhere.data.log import NO_TIME, Log
+from whenwhere.data.log import NO_OFFSET, NO_TIME, Log
 from whenwhere.data.schema import CATEGORIES
 from whenwhere.data.vocabulary import Vocabulary, recode
-from whenwhere.util.arrays import Array, offsets, ranges
+from whenwhere.util.arrays import Array, offsets
 
-# Above this share of returns to an item, users are taken to want items that they have had.
+# Above this share of repeat visits to an item, users are taken to want items that they have had.
 REPEATS_FROM = 0.1
 
 
@@ -78,6 +78,14 @@ class Events:
     rows: Array | None = None  # each event's among the rows of those files; None if all were kept
     journals: dict[str, int] = field(default_factory=dict)  # by name, the last entry included
     assumes_utc: bool = False
+    # Rows with a negative count that are yet to be applied. `weight` is the quantity taken back.
+    cancellations: Log = field(default_factory=lambda: Log.of(0))
+    cancellation_rows: Array | None = None  # as `rows`; None if they came from no file
+
+    def __post_init__(self) -> None:
+        if not self.cancellations.size:  # so that it has the log's context columns
+            object.__setattr__(self, "cancellations", self.log.take(np.empty(0, np.int64)))
+            object.__setattr__(self, "cancellation_rows", None)
 
     def __len__(self) -> int:
         return self.log.size
@@ -88,18 +96,59 @@ class Events:
         )
 
     def take(self, rows: Array) -> "Events":
-        """Some of the events, by row number or mask. Attributes stay whole."""
-        return replace(self, log=self.log.take(rows), skipped={}, files=(), rows=None, journals={})
+        """Some of the events, by row number or mask, as a source of their own.
+
+        Attributes stay whole. Cancellations are left behind, so that no two parts apply one twice.
+        """
+        part = replace(self, log=self.log.take(rows), cancellations=Log.of(0))
+        return replace(part, skipped={}, files=(), rows=None, journals={})
+
+    def keeping(self, events: Array, cancellations: Array | None = None) -> "Events":
+        """Only these events and cancellations, by row number or mask. They keep their files."""
+        kept = replace(self, log=self.log.take(events), rows=self._rows()[events])
+        if cancellations is None:
+            return kept
+        rows = self.cancellation_rows
+        return replace(
+            kept,
+            cancellations=self.cancellations.take(cancellations),
+            cancellation_rows=None if rows is None else rows[cancellations],
+        )
+
+    def sources(self) -> tuple[Array, Array]:
+        """The position in `files` of each event's file, and of each cancellation's.
+
+        A table in memory is one source, numbered 0.
+        """
+        starts = self._file_starts()[1:-1]
+        events, cancellations = (
+            np.searchsorted(starts, rows, side="right").astype(np.int32)
+            for rows in (self._rows(), self._cancellation_rows())
+        )
+        return events, cancellations
 
     def unapplied(self, applied: Sequence[Fingerprint]) -> "Events":
-        """Without the events from files, or first parts of files, that were applied before."""
+        """Without the rows from files, or first parts of files, that were applied before."""
         done = np.array([file.rows_applied(applied) for file in self.files], np.int64)
         if not done.any():
             return self
-        starts = offsets(np.array([file.fingerprint.rows for file in self.files]))
-        rows = np.arange(starts[-1]) if self.rows is None else self.rows
-        old = np.flatnonzero(np.isin(rows, ranges(starts[:-1], done)))
-        return replace(self, log=self.log.take(np.delete(np.arange(len(self)), old)))
+        first_new = self._file_starts()[:-1] + done
+        events, cancellations = self.sources()
+        return self.keeping(
+            self._rows() >= first_new[events], self._cancellation_rows() >= first_new[cancellations]
+        )
+
+    def _file_starts(self) -> Array:
+        return offsets(np.array([file.fingerprint.rows for file in self.files], np.int64))
+
+    def _rows(self) -> Array:
+        """Events that were added after reading count as coming after the last file's rows."""
+        rows = np.arange(len(self)) if self.rows is None else self.rows
+        return np.pad(rows, (0, len(self) - len(rows)), constant_values=self._file_starts()[-1])
+
+    def _cancellation_rows(self) -> Array:
+        rows = self.cancellation_rows
+        return np.full(self.cancellations.size, self._file_starts()[-1]) if rows is None else rows
 
     @property
     def repeats(self) -> bool:
@@ -111,8 +160,9 @@ class Events:
         log, names = self.log, self.names
         columns = [names.users.ids(log.user, "user"), names.items.ids(log.item, "item")]
         if log.has_time:
-            time = pl.Series("time", log.time).cast(pl.Datetime("ns", "UTC"))
-            columns += [time, pl.Series("offset", log.offset)]
+            time = pl.Series("time", log.time).replace(NO_TIME, None)
+            offset = pl.Series("offset", log.offset).replace(NO_OFFSET, None)
+            columns += [time.cast(pl.Datetime("ns", "UTC")), offset]
         if log.has_place:
             columns += [pl.Series(n, getattr(log, n), nan_to_null=True) for n in ("lat", "lon")]
         if (log.weight != 1).any():
@@ -138,6 +188,7 @@ class Events:
             "items": items,
             "first": _iso(timed.min()) if len(timed) else None,
             "last": _iso(timed.max()) if len(timed) else None,
+            "cancellations": self.cancellations.size,
             "skipped": sum(self.skipped.values()),
             "skipped_because": self.skipped,
             "columns": {role: name for role, name in self.layout.columns.items() if name},

@@ -19,6 +19,7 @@ class Table:
     first_row: int = 1  # the number that a person sees beside the frame's first row
     written: bool = False  # its text was typed or exported, so stray spaces are not part of it
     has_header: bool = True
+    typed: bool = False  # it is written, but tells numbers from text, as JSON does
 
     def __post_init__(self) -> None:
         check_width(self.name, self.frame.width)
@@ -35,6 +36,9 @@ class Origin:
 
     tables: list[Table]
     kept: Array | None = field(default=None)  # the stacked rows that remain, if some were dropped
+
+    def keep(self, mask: Array) -> None:
+        self.kept = np.flatnonzero(mask) if self.kept is None else self.kept[mask]
 
     def locate(self, rows: Array) -> str:
         """Such as "a.csv, rows 2, 5 and 40 more"."""

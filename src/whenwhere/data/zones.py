@@ -1,18 +1,21 @@
 """Time zones and UTC offsets."""
 
 import re
-from datetime import timedelta, timezone, tzinfo
+from bisect import bisect_left, bisect_right
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import polars as pl
 
-from whenwhere.data.log import DAY, SECOND
+from whenwhere.data.log import SECOND
 from whenwhere.errors import WhenwhereError
 from whenwhere.util.arrays import Array
 
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])(\d\d?):?(\d\d)?")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_DAY = 86_400
+_PERIOD = 64 * _DAY  # a zone's changes are found for this many seconds at a time
 
 
 def fixed_offset(text: str) -> int | None:
@@ -31,6 +34,8 @@ def find_zone(name: str) -> tzinfo | None:
     offset = fixed_offset(name)
     if offset is not None:
         return timezone(timedelta(seconds=offset))
+    if name in ("localtime", "posixrules"):  # they would mean another zone on another machine
+        return None
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -51,19 +56,45 @@ def offsets_in(zone: str, clock: Array, local: bool) -> Array:
     """The zone's offset in seconds at each time, given on the local clock or else in UTC.
 
     A local time that occurs twice is the first of the two, and one that the clocks skip has the
-    offset from before the change. Python's `datetime`, which reads requests, does the same.
+    offset from before the change.
     """
     offset = fixed_offset(zone)
-    if offset is not None:
-        return np.full(len(clock), offset, np.int32)
-    times = pl.Series(clock).cast(pl.Datetime("ns"))
-    if local:
-        placed = times.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-        ahead = times.to_physical() - placed.to_physical()
-        seconds = (ahead.fill_null(0).to_numpy() // SECOND).astype(np.int32)
-        if placed.has_nulls():
-            skipped = placed.is_null().to_numpy()
-            seconds[skipped] = offsets_in(zone, clock[skipped] - DAY, local=False)
-        return seconds
-    wall = times.dt.replace_time_zone("UTC").dt.convert_time_zone(zone).dt.replace_time_zone(None)
-    return ((wall.to_physical().to_numpy() - clock) // SECOND).astype(np.int32)
+    if offset is not None or not len(clock):
+        return np.full(len(clock), offset or 0, np.int32)
+    period = clock // (_PERIOD * SECOND)
+    first = int(period.min())
+    periods = (first + np.flatnonzero(np.bincount(period - first))).tolist()
+    parts = [_changes(zone, n, local) for n in periods]
+    starts, ahead = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return ahead.astype(np.int32)[np.searchsorted(starts, clock, side="right") - 1]
+
+
+def offset_in(zone: str, clock: int, local: bool) -> int:
+    """`offsets_in` for one time."""
+    starts, ahead = _changes(zone, clock // (_PERIOD * SECOND), local)
+    return ahead[bisect_right(starts, clock) - 1]
+
+
+@lru_cache(maxsize=2**14)
+def _changes(zone: str, period: int, local: bool) -> tuple[list[int], list[int]]:
+    """The times in a period from which each offset holds, in nanoseconds, and those offsets.
+
+    All offsets come from here, and so from Python's zone database. Polars has another, which may
+    be of a different age.
+    """
+    rules = zone_named(zone)
+
+    def offset_at(second: int) -> int:
+        when = _EPOCH + timedelta(seconds=second)
+        ahead = (when.replace(tzinfo=rules) if local else when.astimezone(rules)).utcoffset()
+        return int((ahead or timedelta()).total_seconds())
+
+    days = range(period * _PERIOD, (period + 1) * _PERIOD, _DAY)
+    starts, ahead = [days[0] * SECOND], [offset_at(days[0])]
+    for day in days:  # no zone changes twice in a day
+        if (after := offset_at(day + _DAY)) != ahead[-1]:
+            seconds = range(day, day + _DAY + 1)
+            change = bisect_left(seconds, True, key=lambda second: offset_at(second) != ahead[-1])
+            starts.append(seconds[change] * SECOND)
+            ahead.append(after)
+    return starts, ahead

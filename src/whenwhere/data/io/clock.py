@@ -1,35 +1,77 @@
 """Giving events and requests their UTC instant and local offset, by one rule.
 
-The offset comes from the zone that was given, else from the timestamp itself, else it is UTC's.
+The offset comes from the zone that was given, else from the timestamp itself. Where that has none,
+or is in UTC, an event's offset is 0 and a request's is the last one known for its user.
+
+`place_in_time` applies the rule to columns. `request_time` applies it to one value, without the
+millisecond that making columns costs. A property test holds the two equal.
 """
 
-from datetime import UTC, date, datetime, timedelta, timezone
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from whenwhere.data.history import History
 from whenwhere.data.io.timestamps import INSTANT, LOCAL, Timestamps, read_timestamps
+from whenwhere.data.layout import Layout
 from whenwhere.data.log import NO_OFFSET, NO_TIME, SECOND
 from whenwhere.data.table import Column, Origin, Table
 from whenwhere.data.values import as_numbers, factorise
-from whenwhere.data.vocabulary import keys_of
-from whenwhere.data.zones import find_zone, offsets_in, zone_named
+from whenwhere.data.vocabulary import Vocabulary, keys_of
+from whenwhere.data.zones import find_zone, offset_in, offsets_in, zone_named
 from whenwhere.errors import WhenwhereError
 from whenwhere.util.arrays import Array, grouped, offsets
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Gives the last known offset of each of these users.
+UsualOffsets = Callable[[Vocabulary], Array]
+
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+_LOOK_BACK = 100  # events, for one whose offset is known
+
+
+def last_offset(history: History, user: int, layout: Layout) -> int:
+    """The offset of a user's latest event that has one, or else the log's usual offset."""
+    if user >= 0 and layout.zone is None:
+        events, start, stop = history.by_user
+        for row in range(stop[user] - 1, max(start[user], stop[user] - _LOOK_BACK) - 1, -1):
+            if events.offset[row] != NO_OFFSET:
+                return int(events.offset[row])
+    return layout.usual_offset
+
+
+def last_offsets(history: History, known: Vocabulary, layout: Layout) -> UsualOffsets:
+    """`last_offset` for the users of a table. `known` has the ids behind the history's codes."""
+
+    def look_up(users: Vocabulary) -> Array:
+        if layout.zone is not None:
+            return np.zeros(len(users), np.int32)  # the zone decides
+        codes = known.codes(users.keys).tolist()
+        return np.array([last_offset(history, code, layout) for code in codes], np.int32)
+
+    return look_up
 
 
 def place_in_time(
-    stamps: Timestamps, zone: str | None, zones: Column | None
+    stamps: Timestamps, zone: str | None, zones: Column | None, usual_offsets: Array | None = None
 ) -> tuple[Array, Array]:
     """(UTC nanoseconds, offset in seconds) of each row. `zones` has a zone or offset per row."""
     timed = stamps.value != NO_TIME
     local = (stamps.offset == LOCAL) & timed
     offset = np.where(stamps.offset > INSTANT, stamps.offset, np.int32(0))
-    fallback = zone or stamps.zone
-    groups = [(fallback, np.flatnonzero(timed))] if zones is None else _by_zone(zones, fallback)
+    if stamps.zone is not None and zone is None:
+        offset[timed] = offsets_in(stamps.zone, stamps.value[timed], local=False)
+    if usual_offsets is not None:
+        offset = np.where(offset == 0, usual_offsets, offset)
+    groups: list[tuple[str | None, Array]] = []
+    if zones is not None:
+        groups = _by_zone(zones, zone)
+    elif zone is not None:
+        groups = [(zone, np.flatnonzero(timed))]
     for name, rows in groups:
         if name is not None:
             for on_local_clock in (True, False):
@@ -61,54 +103,50 @@ def _by_zone(zones: Column, fallback: str | None) -> list[tuple[str | None, Arra
     return list(zip([fallback, *names], np.split(grouped(codes + 1), bounds[1:-1]), strict=True))
 
 
-def moment(at: Any, zone: str | None, usual_offset: int, date_order: str | None) -> tuple[int, int]:
-    """`place_in_time` for one request.
-
-    `usual_offset` is the user's last known one, for when neither a zone nor `at` gives any.
-    """
+def request_time(at: Any, tz: object, layout: Layout, usual_offset: int) -> tuple[int, int]:
+    """`place_in_time` for one request. Without `tz`, the log's zone applies, if it has one."""
+    zone = layout.zone if tz is None else str(tz)
+    if zone is not None:
+        zone_named(zone)
     if at is None or at != at or (isinstance(at, str) and not at.strip()):
         return NO_TIME, NO_OFFSET
-    when, has_offset = _as_datetime(at, date_order)
-    try:
-        if zone is not None:
-            place = zone_named(zone)
-            when = when.replace(tzinfo=place) if when.tzinfo is None else when.astimezone(place)
-        ahead = when.utcoffset()
-        offset = (
-            int(ahead.total_seconds())
-            if ahead is not None and (zone or has_offset)
-            else usual_offset
-        )
-        if ahead is None:
-            when = when.replace(tzinfo=UTC) - timedelta(seconds=offset)
-        if not 1685 <= when.year <= 2254:
-            raise OverflowError
-    except OverflowError:
-        raise WhenwhereError(f"The time {at!r} is outside the years 1685 to 2254.") from None
-    return (when - _EPOCH) // timedelta(microseconds=1) * 1000, offset
+    value, written = _timestamp(at, layout)
+    if zone is not None:
+        offset = offset_in(zone, value, local=written == LOCAL)
+    else:
+        offset = usual_offset if written in (LOCAL, INSTANT, 0) else written
+    return value - offset * SECOND if written == LOCAL else value, offset
 
 
-def _as_datetime(at: Any, date_order: str | None) -> tuple[datetime, bool]:
-    """The time, and whether it carries an offset of its own."""
+def _timestamp(at: Any, layout: Layout) -> tuple[int, int]:
+    """The value and offset that `read_timestamps` gives. Only rare forms need to go through it."""
     if isinstance(at, datetime):
-        return at, at.tzinfo is not None
+        if not 1685 <= at.year <= 2254:
+            raise WhenwhereError(f"The time {at.isoformat()} is outside the years 1685 to 2254.")
+        clock = (at.replace(tzinfo=None) - _EPOCH) // _MICROSECOND * 1000
+        clock += getattr(at, "nanosecond", 0)  # pandas keeps them
+        if (ahead := at.utcoffset()) is None:
+            return clock, LOCAL
+        return clock - ahead // _MICROSECOND * 1000, int(ahead.total_seconds())
     text = at.isoformat() if isinstance(at, date) else str(at).strip()
     if text.lower() == "now":
-        return datetime.now(UTC), False
-    if text[4:5] == "-":
+        return _timestamp(datetime.now(UTC), layout)
+    whole, _, fraction = text.partition(".")
+    if len(whole) in (10, 13) and text.isascii() and (whole + fraction).isdigit() and whole < "9":
+        unit = SECOND if len(whole) == 10 else 10**6
+        if whole[0] != "0":
+            return int(whole) * unit + int(fraction.ljust(9, "0")[:9]) * unit // SECOND, INSTANT
+    if text[4:5] == "-" and not fraction[:7].rjust(7).isdigit():  # datetime stops at microseconds
         try:
-            return _as_datetime(datetime.fromisoformat(text), None)
+            return _timestamp(datetime.fromisoformat(text), layout)
         except ValueError:
             pass  # the reader of logs knows more forms, and explains its refusals
     values = pl.Series("at", [text])
     column = Column(values, Origin([Table("The request", values.to_frame())]))
-    stamps = read_timestamps(column, date_order, order_is_hint=True)
-    if stamps.value[0] == NO_TIME:
-        column.refuse(np.array([True]), "is not a time.")
-    when, offset = (
-        _EPOCH + timedelta(microseconds=int(stamps.value[0]) // 1000),
-        int(stamps.offset[0]),
-    )
-    if offset in (LOCAL, INSTANT):
-        return when.replace(tzinfo=None) if offset == LOCAL else when, False
-    return when.astimezone(timezone(timedelta(seconds=offset))), True
+    stamps = read_timestamps(column, replace(layout, inherited=True))
+    column.refuse(stamps.value == NO_TIME, "is not a time.")
+    return int(stamps.value[0]), int(stamps.offset[0])
+
+
+def moment(at: Any, zone: str | None, usual_offset: int, date_order: str | None) -> tuple[int, int]:
+    return request_time(at, zone, Layout(date_order=date_order), usual_offset)

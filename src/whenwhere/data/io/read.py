@@ -8,6 +8,7 @@ import numpy as np
 from whenwhere.data.attributes import read_attributes
 from whenwhere.data.events import Events, Names
 from whenwhere.data.geo import distance_km
+from whenwhere.data.io.clock import UsualOffsets
 from whenwhere.data.io.delimited import HeaderTest
 from whenwhere.data.io.rows import Rows, code_events
 from whenwhere.data.io.sources import Fingerprint, Source, as_paths, read_tables
@@ -75,7 +76,7 @@ def read(
     events, origin = _read(
         source, replace(layout, inherited=allow_empty and as_paths(source) == []), ()
     )
-    if not len(events) and not allow_empty:
+    if not (len(events) or events.cancellations.size or allow_empty):
         causes = "".join(f" Skipped {n:,} with {cause}." for cause, n in events.skipped.items())
         raise WhenwhereError(f"{origin.tables[0].name} holds no events.{causes}")
     for role, table in (("user", users), ("item", items)):
@@ -89,14 +90,24 @@ def read(
     return events
 
 
-def read_more(source: Source, layout: Layout, applied: Sequence[Fingerprint] = ()) -> Events:
-    """Further events for a log that was read with `layout`. There may be none."""
+def read_more(
+    source: Source,
+    layout: Layout,
+    applied: Sequence[Fingerprint] = (),
+    usual_offsets: UsualOffsets | None = None,
+) -> Events:
+    """Further events for a log that was read with `layout`. There may be none.
+
+    With `usual_offsets`, times are placed as those of requests are.
+    """
     if isinstance(source, Events):
         return source.unapplied(applied)
-    return _read(source, replace(layout, inherited=True), applied)[0]
+    return _read(source, replace(layout, inherited=True), applied, usual_offsets)[0]
 
 
-def read_requests(source: Source, layout: Layout) -> tuple[Log, Names]:
+def read_requests(
+    source: Source, layout: Layout, usual_offsets: UsualOffsets | None = None
+) -> tuple[Log, Names]:
     """A table of requests: a user, and perhaps a time, place and context, per row."""
     layout = replace(layout, inherited=True, min_rating=None)
     tables, _ = read_tables(source, layout.encoding, _header_test(layout, ["user"]))
@@ -104,7 +115,9 @@ def read_requests(source: Source, layout: Layout) -> tuple[Log, Names]:
     if rows.written:
         rows.keep(~rows.blank())
     user, users = rows.ids("user")
-    asked, contexts, _, _ = rows.circumstances(times_required=False)
+    # The last entry is for rows without a user.
+    usual = None if usual_offsets is None else usual_offsets(Vocabulary([*users.keys, None]))[user]
+    asked, contexts, _, _ = rows.circumstances(times_required=False, usual_offsets=usual)
     return asked._replace(user=user), Names(users, Vocabulary(), contexts)
 
 
@@ -113,7 +126,12 @@ def _header_test(layout: Layout, roles: Sequence[str]) -> HeaderTest:
     return lambda row: all(wanted & {*map(plain, row)} for wanted in names)
 
 
-def _read(source: Source, layout: Layout, applied: Sequence[Fingerprint]) -> tuple[Events, Origin]:
+def _read(
+    source: Source,
+    layout: Layout,
+    applied: Sequence[Fingerprint],
+    usual_offsets: UsualOffsets | None = None,
+) -> tuple[Events, Origin]:
     tables, files = read_tables(
         source, layout.encoding, _header_test(layout, ["user", "item"]), applied
     )
@@ -122,10 +140,28 @@ def _read(source: Source, layout: Layout, applied: Sequence[Fingerprint]) -> tup
         if not layout.inherited:
             raise WhenwhereError(f"{tables[0].name if tables else 'The source'} is empty.")
         return Events(Log.of(0), Names(Vocabulary(), Vocabulary(), {}), layout), Origin(tables)
-    events, origin = code_events(filled, layout)
+    events, origin = code_events(filled, layout, usual_offsets)
     for cause, count in events.skipped.items():
         say(f"Skipped {count:,} row{'s' * (count > 1)} with {cause}.")
-    return replace(events, files=tuple(files), rows=origin.kept), origin
+    rows = origin.kept
+    left_out = [
+        file.fingerprint.rows - t.frame.height for file, t in zip(files, tables, strict=False)
+    ]
+    if any(left_out):  # rows are numbered as in the whole files
+        shift = np.cumsum(left_out).repeat([table.frame.height for table in tables])
+        rows = (np.arange(len(shift)) + shift)[slice(None) if rows is None else rows]
+    events = replace(events, files=tuple(files), rows=rows)
+    negative = events.log.weight < 0
+    if negative.any():
+        taken_back = events.keeping(negative)
+        cancellations = taken_back.log._replace(weight=-taken_back.log.weight)
+        events = replace(
+            events.keeping(~negative),
+            cancellations=cancellations,
+            cancellation_rows=taken_back.rows,
+        )
+        origin.keep(~negative)
+    return events, origin
 
 
 def _refuse_swapped_places(events: Events, origin: Origin) -> None:

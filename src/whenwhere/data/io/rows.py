@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from whenwhere.data.events import Events, Names
-from whenwhere.data.io.clock import place_in_time
+from whenwhere.data.io.clock import UsualOffsets, place_in_time
 from whenwhere.data.io.timestamps import read_timestamps
 from whenwhere.data.layout import USUAL_NAMES, Layout, plain
 from whenwhere.data.log import NO_TIME, Log
@@ -95,9 +95,8 @@ class Rows:
 
     def keep(self, mask: Array) -> None:
         if not mask.all():
-            kept = self.origin.kept
-            self.origin.kept = np.flatnonzero(mask) if kept is None else kept[mask]
-            self.size = len(self.origin.kept)
+            self.origin.keep(mask)
+            self.size = int(np.count_nonzero(mask))
 
     def blank(self) -> Array:
         """Which rows have nothing in any cell."""
@@ -114,7 +113,7 @@ class Rows:
         return np.concatenate(marks)
 
     def circumstances(
-        self, times_required: bool
+        self, times_required: bool, usual_offsets: Array | None = None
     ) -> tuple[Log, dict[str, Vocabulary], Layout, bool]:
         """Time, place and context of each row, the layout as it turned out, and
         if UTC is a guess.
@@ -124,7 +123,7 @@ class Rows:
             if layout.inherited and times.values.dtype == pl.String:
                 now = datetime.now(UTC).isoformat()
                 times = times._replace(values=times.values.replace("now", now))
-            stamps = read_timestamps(times, layout.date_order, layout.inherited)
+            stamps = read_timestamps(times, layout)
             timed = stamps.value != NO_TIME
             if times_required and timed.any():
                 times.refuse(
@@ -133,7 +132,9 @@ class Rows:
                     "--columns time=.",
                 )
             zones = self.role("tz")
-            columns["time"], columns["offset"] = place_in_time(stamps, layout.zone, zones)
+            columns["time"], columns["offset"] = place_in_time(
+                stamps, layout.zone, zones, usual_offsets
+            )
             zone = layout.zone
             if zone is None and zones is None and not layout.inherited:
                 if stamps.zone is not None and find_zone(stamps.zone) is not None:
@@ -142,6 +143,8 @@ class Rows:
                     zone = "UTC"
                 guessed = zone == "UTC" and bool(timed.any())
             layout = replace(layout, zone=zone, date_order=stamps.date_order or layout.date_order)
+            if not layout.inherited:
+                layout = replace(layout, number_times=stamps.number_times)
         lat, lon = self.role("lat"), self.role("lon")
         if lat is not None and lon is not None:
             columns["lat"], columns["lon"] = read_places(lat, lon)
@@ -180,7 +183,10 @@ def _join_date_and_time(table: Table, layout: Layout) -> Table:
     return table
 
 
-def code_events(tables: Sequence[Table], layout: Layout) -> tuple[Events, Origin]:
+def code_events(
+    tables: Sequence[Table], layout: Layout, usual_offsets: UsualOffsets | None = None
+) -> tuple[Events, Origin]:
+    """The tables' events, in which a cancellation still has a negative weight."""
     needed = ["user", "item"] + ["rating"] * (
         layout.min_rating is not None and not layout.inherited
     )
@@ -204,12 +210,15 @@ def code_events(tables: Sequence[Table], layout: Layout) -> tuple[Events, Origin
     weight = np.ones(rows.size, np.float32)
     if (counts := rows.role("count")) is not None:
         weight = np.nan_to_num(read_counts(counts), nan=1).astype(np.float32)
-        skipped["count of zero or less"] = int((weight <= 0).sum())
-        rows.keep(weight > 0)
-        weight = weight[weight > 0]
-    log, contexts, layout, guessed = rows.circumstances(times_required=not layout.inherited)
+        skipped["a count of zero"] = int((weight == 0).sum())
+        rows.keep(weight != 0)
+        weight = weight[weight != 0]
     if (kept := rows.origin.kept) is not None:
         (user, users), (item, items) = compact(user[kept], users), compact(item[kept], items)
+    usual = None if usual_offsets is None else usual_offsets(users)[user]
+    log, contexts, layout, guessed = rows.circumstances(not layout.inherited, usual)
+    if not layout.inherited:
+        layout = layout.with_times_of(log)
     names = Names(users, items, contexts)
     log = log._replace(**rows.labels(names))
     first = rows.tables[0]

@@ -137,7 +137,7 @@ def _parse(name: str, content: bytes, encoding: str, is_header: HeaderTest) -> T
         if not text or text.isspace():
             return Table(name, pl.DataFrame())
         if _JSON.match(text):
-            return Table(name, _read_json(name, text), written=True)
+            return Table(name, _read_json(name, text), written=True, typed=True)
         return read_delimited(name, text, is_header)
     except UnicodeError as error:
         raise WhenwhereError(

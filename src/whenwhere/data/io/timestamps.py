@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from whenwhere.data.layout import Layout
 from whenwhere.data.log import DAY, NO_OFFSET, NO_TIME, SECOND
 from whenwhere.data.table import Column
 from whenwhere.data.values import as_numbers, factorise
@@ -36,10 +37,11 @@ class Timestamps(NamedTuple):
     offset: Array  # seconds east of UTC as written, LOCAL or INSTANT
     zone: str | None = None  # the zone of a typed column
     date_order: str | None = None
+    number_times: str | None = None  # see `Layout`
 
 
-def read_timestamps(column: Column, date_order: str | None, order_is_hint: bool) -> Timestamps:
-    """Empty cells give NO_TIME. A `date_order` that is a hint yields to what the column proves."""
+def read_timestamps(column: Column, layout: Layout) -> Timestamps:
+    """Empty cells give NO_TIME. An inherited date order yields to what the column proves."""
     values = column.values
     if values.dtype in (pl.Datetime, pl.Date):
         zone = getattr(values.dtype, "time_zone", None)
@@ -51,11 +53,23 @@ def read_timestamps(column: Column, date_order: str | None, order_is_hint: bool)
     if values.dtype.is_nested() or values.dtype in (pl.Time, pl.Duration, pl.Boolean):
         column.refuse(values.is_not_null(), _UNREADABLE)
     if values.dtype.is_numeric() or as_numbers(values.drop_nulls().head(20)).count():
-        return _from_numbers(column)
-    return _from_text(column, date_order, order_is_hint)
+        return _from_numbers(column, layout.number_times)
+    return _from_text(column, layout.date_order, layout.inherited)
 
 
-def _from_numbers(column: Column) -> Timestamps:
+def _number_form(low: float, high: float, earlier: str | None) -> str:
+    """What numbers from `low` to `high` are. In doubt, the earlier log decides."""
+    if earlier == "counter":
+        return "epoch"
+    if earlier == "excel" and low > 0 and high < _EXCEL_1970 + _LAST_SECOND // 86400:
+        return "excel"
+    if earlier != "epoch" and _EXCEL_DAYS[0] <= low and high <= _EXCEL_DAYS[1]:
+        return "excel"
+    compact = any(19e6 * scale < low and high < 21e6 * scale for scale in (1, 1e6))
+    return "compact" if compact else "epoch"
+
+
+def _from_numbers(column: Column, earlier: str | None) -> Timestamps:
     values = column.values
     if values.dtype == pl.String:
         values = values.str.strip_chars().replace("", None)
@@ -66,10 +80,10 @@ def _from_numbers(column: Column) -> Timestamps:
     column.refuse(numbers.abs() > _LAST_SECOND * 1e9, _UNREADABLE)
     number = numbers.fill_null(0).to_numpy()
     low, high = numbers.drop_nulls().to_numpy().min(initial=np.inf), number.max(initial=0)
-    offset = LOCAL
-    if _EXCEL_DAYS[0] <= low and high <= _EXCEL_DAYS[1]:
+    offset, form = LOCAL, _number_form(low, high, earlier)
+    if form == "excel":
         value = np.rint((number - _EXCEL_1970) * (DAY / 10**6)).astype(np.int64) * 10**6
-    elif any(19e6 * scale < low and high < 21e6 * scale for scale in (1, 1e6)):
+    elif form == "compact":
         digits = numbers.cast(pl.Int64).cast(pl.String).str.pad_end(14, "0")
         times = digits.str.to_datetime("%Y%m%d%H%M%S", time_unit="ns", strict=False)
         column.refuse(times.is_null() & ~blank, _UNREADABLE)
@@ -80,7 +94,9 @@ def _from_numbers(column: Column) -> Timestamps:
         column.refuse(size * unit > _LAST_SECOND * 1e9, _UNREADABLE)
         value, offset = _scaled(values, number, unit), INSTANT
     return Timestamps(
-        np.where(blank.to_numpy(), NO_TIME, value), np.full(len(value), offset, np.int32)
+        np.where(blank.to_numpy(), NO_TIME, value),
+        np.full(len(value), offset, np.int32),
+        number_times=None if form == "compact" or blank.all() else form,
     )
 
 
