@@ -1,15 +1,19 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
+from reports import PHONE, chart_texts, check_readable
 from scipy import stats
 
 import whenwhere as ww
 from whenwhere.data.synthetic import ZONE
 from whenwhere.experiments import executors
 from whenwhere.experiments.dataset_statistics import dataset_statistics
+from whenwhere.experiments.results import Comparison
 from whenwhere.experiments.significance import corrected, interval, paired_p
+from whenwhere.reporting.tables import leaderboard_rows
 
 MF = ww.configure("mf", {"epochs": 6, "dim": 8, "patience": 0})
 
@@ -145,6 +149,52 @@ def test_the_report_in_a_browser_keeps_text_as_text(generated, browser, tmp_path
     assert (
         r"\$x\_\$ \textbar{} \textbackslash{} &" in (tmp_path / "page-leaderboard.tex").read_text()
     )
+
+
+def test_the_report_on_a_phone_with_long_labels_and_a_failed_model(events, browser, tmp_path):
+    long = "ease(" + "a_long_setting=1," * 5
+    models = {f"{long}first)": "ease", f"{long}second)": MF, "broken": MF.changed(lr=1e9)}
+    comparison = ww.compare(events, models, seeds=1, isolate=False, per="moment")
+    path = ww.report(comparison, tmp_path / "page.html")
+    check_readable(browser, path)
+    page = browser.new_page(viewport=PHONE)
+    page.goto(path.as_uri())
+    assert "broken did not finish" in page.text_content("#verdict")
+    assert "Memory" not in page.text_content("#leaderboard")
+    assert "not measured" in page.text_content("#memory")
+    drawn = "".join(text for text, _ in chart_texts(page))
+    assert drawn.count("…") == drawn.count("first)") + drawn.count("second)") >= 4
+
+
+def test_the_verdict_names_what_did_not_finish_and_the_winners_cost():
+    def runs(seconds, milliseconds):
+        fit = {"fit_seconds": seconds}
+        figures = dict.fromkeys(["recall", "hit_rate", "coverage"], 0.5)
+        return [{"metrics": figures, "fit": fit, "request_ms": milliseconds, "peak_gib": 1.25}]
+
+    def requests(ndcg):
+        return [pl.DataFrame({"user": range(40), "ndcg": ndcg})]
+
+    whole = Comparison(
+        {"protocol": {"k": 10}},
+        {"slow": runs(1234.5, 2.345), "quick": runs(0.001, 0.06)},
+        {"slow": requests([0.7, 0.9] * 20), "quick": requests([0.2, 0.2] * 20)},
+        {},
+    )
+    cost = (
+        "slow takes 1,234 s to fit and 2.3 ms per request, "
+        "against under 0.01 s and 0.06 ms for quick."
+    )
+    assert whole.verdict == (
+        "slow is the best, with an NDCG@10 of 0.800 against 0.200 for quick, and its lead over "
+        f"every other model is significant. {cost}"
+    )
+    assert replace(whole, failures={"huge": "Killed.", "quick": "Killed."}).verdict == (
+        "slow is the best of the models that finished, with an NDCG@10 of 0.800 against 0.200 for "
+        "quick, and its lead over the rest of them is significant. huge did not finish, and could "
+        f"not be compared. Some seeds of quick did not finish. {cost}"
+    )
+    assert dict(zip(*leaderboard_rows(whole)[:2], strict=True))["Memory (GiB)"] == "1.2"
 
 
 def test_the_demo(cli, tmp_path):

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from reports import check_readable
 
 import whenwhere as ww
 from whenwhere.data.synthetic import ZONE
@@ -63,6 +64,7 @@ def test_imgc_gnn_s_report_in_a_browser(small, browser, tmp_path):
     assert page.locator("#claims tbody tr").count() == 14
     assert all(page.evaluate("[...document.images].map(image => image.naturalWidth > 0)"))
     assert "Fig. 1: all users" in page.locator("h2").all_text_contents()
+    check_readable(browser, tmp_path / "report.html")
     assert "busiest" not in (tmp_path / "study.json").read_text()
 
 

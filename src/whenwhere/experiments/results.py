@@ -46,13 +46,16 @@ def gather_runs(
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `whenwhere.compare` returns."""
+
     study: dict[str, Any]
     runs: dict[str, list[dict[str, Any]]]  # by label, the finished runs
     requests: dict[str, list[pl.DataFrame]]  # each run's requests; the same ones in every run
-    failures: dict[str, str]
+    failures: dict[str, str]  # by label, why a run did not finish
 
     @staticmethod
     def load(folder: str | os.PathLike[str]) -> "Comparison":
+        """The results in a folder that `compare` wrote. Raises WhenwhereError for any other."""
         records = Records(folder)
         study = records.study()
         if study.get("kind") != "compare":
@@ -68,9 +71,7 @@ class Comparison:
 
     @cached_property
     def leaderboard(self) -> pl.DataFrame:
-        """Best first. `low` and `high` bound NDCG at 95%, and `p` tests a model
-        against the best.
-        """
+        """Best first. `low` and `high` bound NDCG at 95%. `p` tests a model against the best."""
         users = self.asked["user"].to_numpy()
         labels = sorted(self.runs, key=lambda label: -self._ndcg(label).mean())
         tests = corrected(
@@ -107,19 +108,39 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
+        """Which model won and how surely, what it costs, and which did not finish."""
         best, *others = self.leaderboard.to_dicts()
+        cost = (
+            f"{best['model']} takes {_rounded(best['fit_s'])} s to fit and "
+            f"{_rounded(best['request_ms'])} ms per request"
+        )
+        if others:
+            cost += (
+                f", against {_rounded(others[0]['fit_s'])} s and "
+                f"{_rounded(others[0]['request_ms'])} ms for {others[0]['model']}"
+            )
+        sentences = [self._winner(best, others)]
+        if missing := [label for label in self.failures if label not in self.runs]:
+            sentences.append(f"{' and '.join(missing)} did not finish, and could not be compared.")
+        if partial := [label for label in self.failures if label in self.runs]:
+            sentences.append(f"Some seeds of {' and '.join(partial)} did not finish.")
+        return " ".join([*sentences, f"{cost}."])
+
+    def _winner(self, best: dict[str, Any], others: list[dict[str, Any]]) -> str:
         score = f"NDCG@{self.study['protocol']['k']} of {best['ndcg']:.3f}"
         if not others:
             return f"Only {best['model']} finished, with an {score}."
+        all_finished = self.failures.keys() <= self.runs.keys()
+        among = "" if all_finished else " of the models that finished"
         if tied := [other["model"] for other in others if other["p"] >= LEVEL]:
             return (
-                f"{best['model']} scores highest, with an {score}, but this test cannot tell it "
-                f"from {' or '.join(tied)}."
+                f"{best['model']} scores highest{among}, with an {score}, but this test cannot "
+                f"tell it from {' or '.join(tied)}."
             )
-        lead = f"{others[0]['ndcg']:.3f} for {others[0]['model']}"
+        rivals = "every other model" if all_finished else "the rest of them"
         return (
-            f"{best['model']} is the best, with an {score} against {lead}, and its lead over "
-            "every other model is significant."
+            f"{best['model']} is the best{among}, with an {score} against {others[0]['ndcg']:.3f} "
+            f"for {others[0]['model']}, and its lead over {rivals} is significant."
         )
 
     @cached_property
@@ -155,7 +176,12 @@ class Comparison:
         return f"{self.verdict}\n{self.leaderboard}"
 
 
+def _rounded(cost: float) -> str:
+    return f"{cost:,.0f}" if cost >= 10 else f"{cost:.2g}" if cost >= 0.01 else "under 0.01"
+
+
 def _thirds(values: Array) -> tuple[list[str], Array]:
+    """The names of up to three groups of about equal size, and each value's group."""
     cuts = np.unique(np.ceil(np.quantile(values, [1 / 3, 2 / 3])))
     names = [f"up to {cuts[0]:,.0f}", f"up to {cuts[-1]:,.0f}"][: len(cuts)]
     return [*names, f"over {cuts[-1]:,.0f}"], np.searchsorted(cuts, values)

@@ -7,7 +7,7 @@ from whenwhere.experiments.dataset_statistics import FEWEST
 from whenwhere.experiments.results import Comparison
 from whenwhere.reporting.charts import charts
 from whenwhere.reporting.page import beside, write_page, write_rows
-from whenwhere.reporting.tables import leaderboard_rows
+from whenwhere.reporting.tables import MEMORY, leaderboard_rows
 
 _SPLITS = {
     "time": "The latest {test:.0%} of events were the test",
@@ -24,6 +24,7 @@ _REQUESTS = {
 
 def write_comparison(comparison: Comparison, page: Path) -> None:
     protocol, rows = comparison.study["protocol"], leaderboard_rows(comparison)
+    # The prefix keeps a model's label from clashing with the other columns' names.
     groups = {
         by: part.pivot("model", index=["group", "requests"], values="ndcg")
         for (by,), part in comparison.breakdown.with_columns(
@@ -39,6 +40,7 @@ def write_comparison(comparison: Comparison, page: Path) -> None:
         data=comparison.study["data"],
         method=f"{_SPLITS[protocol['split']].format(**protocol)}. {_REQUESTS[protocol['per']]}",
         rows=rows,
+        has_memory=MEMORY in rows[0],
         groups={by: table.rows() for by, table in groups.items() if table.height > 1},
         charts=charts(comparison),
         first_run=next(iter(comparison.runs.values()))[0],

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from whenwhere.data.io.export import write_table
-from whenwhere.experiments.papers.findings import FAILS, HOLDS, Reproduction
+from whenwhere.experiments.papers.findings import FAILS, HOLDS, UNTESTED, Reproduction
 from whenwhere.reporting.charts import panels
 from whenwhere.reporting.page import beside, write_page, write_rows
 
@@ -22,6 +22,7 @@ def write_reproduction(found: Reproduction, page: Path) -> None:
         seeds=max(map(len, found.runs.values())),
         versions=next(iter(found.runs.values()))[0]["versions"],
         styles={HOLDS: "best", FAILS: "fails"},
+        untested=sum(claim.verdict == UNTESTED for claim in found.claims),
         held=sum(claim.verdict == HOLDS for claim in found.claims),
     )
     tables = {"claims": [["Claim", "Verdict", "Closest or worst case"], *map(list, found.claims)]}

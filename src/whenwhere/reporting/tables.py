@@ -1,42 +1,40 @@
 """The leaderboard as text for people, Markdown and LaTeX. Labels stay text in each."""
 
 import re
-from typing import Any
 
 from whenwhere.experiments.results import Comparison
 
 Rows = list[list[str]]
+MEMORY = "Memory (GiB)"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 
 
 def leaderboard_rows(comparison: Comparison) -> Rows:
-    """A header, then a row for each model."""
-    k = comparison.study["protocol"]["k"]
-    header = [
-        "Model",
-        f"NDCG@{k}",
-        "95% interval",
-        "p against best",
-        "Recall",
-        "Hit rate",
-        "Coverage",
-    ]
-    rows = [[*header, "Fit (s)", "Request (ms)", "Memory (GiB)", "Seeds"]]
-    for row in comparison.leaderboard.to_dicts():
-        p = "best" if row["p"] is None else "< 0.001" if row["p"] < 0.001 else f"{row['p']:.3f}"
-        quality = [f"{row['ndcg']:.4f}", f"{row['low']:.4f} to {row['high']:.4f}", p]
-        others = [f"{row[name]:.3f}" for name in ("recall", "hit_rate", "coverage")]
-        costs = [
-            _number(row[name], digits)
-            for name, digits in (("fit_s", 1), ("request_ms", 2), ("peak_gib", 1))
-        ]
-        rows.append([row["model"], *quality, *others, *costs, str(row["seeds"])])
+    """A header, then a row for each model. Memory has a column only if it was measured."""
+    board = comparison.leaderboard
+    columns = {
+        "Model": "{model}",
+        f"NDCG@{comparison.study['protocol']['k']}": "{ndcg:.4f}",
+        "95% interval": "{low:.4f} to {high:.4f}",
+        "p against best": "{p}",
+        "Recall": "{recall:.3f}",
+        "Hit rate": "{hit_rate:.3f}",
+        "Coverage": "{coverage:.3f}",
+        "Fit (s)": "{fit_s:.1f}",
+        "Request (ms)": "{request_ms:.2f}",
+        MEMORY: "{peak_gib}",
+        "Seeds": "{seeds}",
+    }
+    if board["peak_gib"].is_null().all():
+        del columns[MEMORY]
+    rows = [list(columns)]
+    for row in board.to_dicts():
+        p, memory = row["p"], row["peak_gib"]
+        row["p"] = "best" if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}"
+        row["peak_gib"] = "-" if memory is None else f"{memory:.1f}"
+        rows.append([cell.format(**row) for cell in columns.values()])
     return rows
-
-
-def _number(value: Any, digits: int) -> str:
-    return "-" if value is None else f"{value:.{digits}f}"
 
 
 def markdown(rows: Rows) -> str:
