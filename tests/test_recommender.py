@@ -1,10 +1,14 @@
+import inspect
 import threading
 
+import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
 import whenwhere as ww
 from whenwhere.data.geo import distance_km
+from whenwhere.inference.query import ARGUMENTS
 
 LOG = "user,item\na,x\na,x\na,y\nb,y\nb,y\nb,z\nc,y\n"
 
@@ -115,6 +119,35 @@ def test_filters_on_attributes_and_distance(fitted, generated):
         "v0",
         "novel",
     }
+
+
+@pytest.mark.parametrize(
+    "collect",
+    [np.array, pl.Series, pd.Series, pd.Index, frozenset, iter, lambda v: {}.fromkeys(v).keys()],
+)
+def test_any_collection_serves_as_a_list(log, collect):
+    items = {"item": ["x", "y", "z"], "kind": ["a", "b", "c"], "size": [1, 2, 3]}
+    recommender = ww.fit(ww.read(log, items=items), "popular")
+
+    def listed(**arguments):
+        return recommender.recommend(repeats=False, **arguments)["item"].to_list()
+
+    assert listed(where={"kind": collect(["a", "c"])}) == ["x", "z"]
+    assert listed(where={"size": collect([1, 3])}) == ["x", "z"]
+    assert listed(allow=collect(["x", "z"])) == ["x", "z"]
+    assert listed(deny=collect(["x", "z"])) == listed(history=collect(["x", "z"])) == ["y"]
+    with pytest.raises(ww.WhenwhereError, match="takes one user"):
+        recommender.recommend(collect(["a", "b"]))
+
+
+def test_help_shows_every_argument(log):
+    recommender = ww.fit(log, "popular")
+    shown = inspect.signature(recommender.recommend).parameters
+    assert list(shown) == list(ARGUMENTS)
+    assert [name for name in shown if shown[name].kind != shown[name].KEYWORD_ONLY] == ["user", "k"]
+    assert all(f"{name}: " in recommender.recommend.__doc__ for name in ARGUMENTS)
+    with pytest.raises(TypeError, match="'at'"):
+        recommender.recommend_many(["a"], at="now")
 
 
 @pytest.mark.parametrize(

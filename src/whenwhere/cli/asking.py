@@ -1,48 +1,27 @@
 """Commands that ask a saved model."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from whenwhere.cli.options import AsJson, Length, ModelFile, Ray, Repeats, choices, pairs
+from whenwhere.cli.options import AsJson, Length, ModelFile, Ray
 from whenwhere.cli.printing import print_frame
+from whenwhere.cli.query_options import flag_of, with_query
 from whenwhere.errors import WhenwhereError
+from whenwhere.inference.query import names_in
 from whenwhere.util.notes import say
 
+if TYPE_CHECKING:
+    import polars as pl
 
-def _repeated(flag: str, metavar: str, meaning: str) -> object:
-    return Option(flag, metavar=metavar, help=f"{meaning} Repeat for more.")
+    from whenwhere.recommender.changing import Recommender
 
 
+@with_query("row", "single", "batch", "items")
 def recommend(
     model: ModelFile,
-    user: Annotated[str | None, Option(help="Whom to recommend for.")] = None,
-    k: Length = 10,
-    at: Annotated[str | None, Option(help='When, such as "2027-01-04 08:30" or now.')] = None,
-    tz: Annotated[str | None, Option(help="The zone of --at. Default: that of the fit.")] = None,
-    lat: Annotated[float | None, Option(help="Latitude of the user.")] = None,
-    lon: Annotated[float | None, Option(help="Longitude of the user.")] = None,
-    context: Annotated[
-        list[str] | None, _repeated("--context", "COLUMN=VALUE", "The context.")
-    ] = None,
-    repeats: Repeats = None,
-    allow: Annotated[
-        list[str] | None, _repeated("--allow", "ITEM", "Recommend only these.")
-    ] = None,
-    deny: Annotated[list[str] | None, _repeated("--deny", "ITEM", "Never recommend these.")] = None,
-    where: Annotated[
-        list[str] | None, _repeated("--where", "NAME=VALUE", "Item attributes to match.")
-    ] = None,
-    within_km: Annotated[
-        float | None, Option(help="Only items this near to --lat and --lon.")
-    ] = None,
-    history: Annotated[
-        list[str] | None, _repeated("--history", "ITEM", "What a visitor has had.")
-    ] = None,
-    attributes: Annotated[
-        list[str] | None, _repeated("--attribute", "NAME=VALUE", "Describes a visitor.")
-    ] = None,
+    arguments: dict[str, Any],
     everyone: Annotated[bool, Option("--all", help="Recommend for every known user.")] = False,
     requests: Annotated[
         Path | None, Option(help="A table with user, and perhaps time, lat, lon, context.")
@@ -54,30 +33,13 @@ def recommend(
     device: Annotated[str, Option(help="Where to score a batch: cpu, cuda or auto.")] = "cpu",
     as_json: AsJson = False,
 ) -> None:
-    """Recommend for one user, for all, or for a table of requests."""
-    import polars as pl
-
+    """Recommend for one user or visitor, for all users, or for a table of requests."""
     from whenwhere.data.io.export import check_destination, write_table
     from whenwhere.recommender.changing import load
 
-    single = user is not None or bool(history or attributes)
-    if single + everyone + (requests is not None) != 1:
-        raise WhenwhereError(
-            "Give exactly one of --user (or --history, --attribute), --all and --requests."
-        )
-    moment: dict[str, Any] = {
-        "at": at,
-        "tz": tz,
-        "lat": lat,
-        "lon": lon,
-        "context": pairs(context, "--context") or None,
-    }
-    if requests is not None and any(value is not None for value in moment.values()):
-        raise WhenwhereError(
-            "With --requests, give times, places and contexts as columns of that table."
-        )
-    if within_km is not None and not single:
-        raise WhenwhereError("--within-km is for one user at a time.")
+    is_batch = everyone or requests is not None
+    if is_batch:
+        _check_batch(arguments, everyone, requests)
     if ray is not None and device == "cuda":
         raise WhenwhereError("With --ray, lists are scored on the cluster's CPUs. Drop --device.")
     if output is not None:
@@ -87,33 +49,45 @@ def recommend(
                 f"Writing to {output} would overwrite the requests. Choose another name."
             )
     recommender = load(model)
-    filters: dict[str, Any] = {
-        "repeats": repeats,
-        "allow": allow,
-        "deny": deny,
-        "where": choices(where, "--where"),
-    }
-    if single:
-        described = pairs(attributes, "--attribute") or None
-        lists = recommender.recommend(
-            user, k, within_km=within_km, history=history, attributes=described, **moment, **filters
-        )
+    if not is_batch:
+        lists = recommender.recommend(**arguments)
     else:
-        known = {"time": at, "tz": tz, "lat": lat, "lon": lon} | pairs(context, "--context")
-        recommender.recommend(None, k, **moment)  # checks them as given
-        columns = {name: pl.lit(value) for name, value in known.items() if value is not None}
-        asked = requests or recommender.users.to_frame().with_columns(**columns)
+        row = {name: arguments.pop(name) for name in names_in("row") if name in arguments}
+        asked = requests or _every_user(recommender, row)
         if ray is None:
-            lists = recommender.recommend_many(asked, k, device=device, **filters)
+            lists = recommender.recommend_many(asked, device=device, **arguments)
         else:
             from whenwhere.experiments.cluster_batch import recommend_on_cluster
 
-            lists = recommend_on_cluster(recommender, asked, k, ray, **filters)
+            lists = recommend_on_cluster(recommender, asked, address=ray, **arguments)
     if output is None:
         print_frame(lists, as_json)
     else:
         write_table(lists, output)
         say(f"Wrote {lists.height:,} rows to {output}.")
+
+
+def _check_batch(arguments: dict[str, Any], everyone: bool, requests: Path | None) -> None:
+    if everyone + (requests is not None) + ("user" in arguments) > 1:
+        raise WhenwhereError("Give only one of --user, --all and --requests.")
+    if single := arguments.keys() & names_in("single"):
+        raise WhenwhereError(f"{flag_of(min(single))} is for one user at a time.")
+    if requests is not None and arguments.keys() & names_in("row"):
+        raise WhenwhereError(
+            "With --requests, give times, places and contexts as columns of that table."
+        )
+
+
+def _every_user(recommender: "Recommender", row: dict[str, Any]) -> "pl.DataFrame":
+    """A table of requests, one for each user, all at the same time and place."""
+    import polars as pl
+
+    recommender.recommend(**row)  # so that a mistake is reported as it was typed
+    context = row.pop("context", {})
+    columns = {"time" if name == "at" else name: value for name, value in row.items()} | context
+    return recommender.users.to_frame().with_columns(
+        pl.lit(value).alias(name) for name, value in columns.items()
+    )
 
 
 def similar(

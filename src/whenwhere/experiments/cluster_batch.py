@@ -7,22 +7,22 @@ import polars as pl
 from whenwhere.data.log import Log
 from whenwhere.errors import WhenwhereError
 from whenwhere.experiments.executors import Failure, executor
-from whenwhere.inference.query import coded_batch
+from whenwhere.inference.query import Query, query_within
 from whenwhere.recommender.changing import Recommender
 
 _FEWEST, _MOST_PARTS = 200, 16
 
 
 def recommend_on_cluster(
-    recommender: Recommender, requests: Any, k: int, address: str, **filters: Any
+    recommender: Recommender, requests: Any, k: int, address: str, **arguments: Any
 ) -> pl.DataFrame:
-    asked, users = coded_batch(
-        recommender.fitted.coding, recommender.fitted.scorer.history, requests
-    )
+    """`recommend_many` in parts, spread over the cluster at this address."""
+    query = query_within(("batch", "items"), k=k, **arguments)
+    asked, users = recommender.coded(requests)
     size = max(_FEWEST, -(-asked.size // _MOST_PARTS))
     starts = range(0, max(asked.size, 1), size)
     jobs = [
-        (asked.take(slice(start, start + size)), users[start : start + size], k, filters)
+        (asked.take(slice(start, start + size)), users[start : start + size], query)
         for start in starts
     ]
     with executor(recommender, address) as execute:
@@ -35,8 +35,5 @@ def recommend_on_cluster(
     )
 
 
-def _lists(
-    recommender: Recommender, job: tuple[Log, pl.Series, int, dict[str, Any]]
-) -> pl.DataFrame:
-    asked, users, k, filters = job
-    return recommender.as_table(recommender.rank_coded(asked, users, k, **filters), users)
+def _lists(recommender: Recommender, job: tuple[Log, pl.Series, Query]) -> pl.DataFrame:
+    return recommender.recommend_coded(*job)

@@ -1,243 +1,138 @@
-"""From the arguments of `recommend` and `recommend_many` to coded requests and filters."""
+"""What a request consists of. Python, the command line, HTTP and OpenAPI all follow this.
 
-import math
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from numbers import Real
-from typing import Any, NamedTuple
+To add an argument, add a field to `Query`, and read it where it takes effect.
+This file imports no array library, so that the command's help is quick.
+"""
 
-import numpy as np
-import polars as pl
+# ruff: noqa: RUF009  (`_argument` returns a dataclass field, and not a shared default)
 
-from whenwhere.data.coding import Coding
-from whenwhere.data.events import Events, Names
-from whenwhere.data.geo import distance_km
-from whenwhere.data.history import History
-from whenwhere.data.io.clock import moment
-from whenwhere.data.io.read import read_more, read_requests
-from whenwhere.data.io.sources import as_frame
-from whenwhere.data.layout import plain
-from whenwhere.data.log import NO_OFFSET, NO_TIME, Log
-from whenwhere.data.table import Column, Origin, Table
-from whenwhere.data.timelines import Spans
-from whenwhere.data.values import read_ids
-from whenwhere.data.vocabulary import Vocabulary
-from whenwhere.data.zones import zone_named
-from whenwhere.errors import WhenwhereError, unknown
-from whenwhere.inference.scorer import Filters
-from whenwhere.util.arrays import Array, grouped, offsets
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple, TypeVar
 
-MAX_K = 100_000
-_SEVERAL = (list, tuple, set, np.ndarray, pl.Series)
+Kind = Literal[
+    "id", "ids", "length", "number", "text", "time", "pairs", "profile", "conditions", "repeats"
+]
+Scope = Literal["row", "single", "batch", "items"]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-class Ask(NamedTuple):
-    """The arguments of one `recommend`."""
+class Argument(NamedTuple):
+    """What the interfaces need to know about one field of `Query`.
 
-    user: Any = None
-    k: int = 10
-    at: Any = None
-    tz: object = None
-    lat: float | None = None
-    lon: float | None = None
-    context: Mapping[str, Any] | None = None
-    repeats: bool | None = None
-    allow: Any = None
-    deny: Any = None
-    where: Mapping[str, Any] | None = None
-    within_km: float | None = None
-    history: Any = None
-    attributes: Mapping[str, Any] | None = None
+    The kind says how a value is written as a flag, in a query string and in JSON. The scope says
+    which calls take it, besides `recommend`:
+        row: a table of requests has it as a column, so it can differ from row to row.
+        single: no other.
+        batch: `recommend_many`, where all requests share it.
+        items: `recommend_many` and `similar`, since it concerns the items alone.
+    """
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it has no filter or visitor of its own, and so can be ranked together with
-        others.
-        """
-        return all(value is None for value in self[self._fields.index("allow") :])
+    kind: Kind
+    scope: Scope
+    meaning: str
+    example: Any
+    flag: str | None = None  # on the command line, where it is not the field's own name
 
 
-def checked_k(k: object) -> int:
-    if isinstance(k, bool) or not isinstance(k, int | np.integer) or not 1 <= k <= MAX_K:
-        raise WhenwhereError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
-    return int(k)
+def _argument(*about: Any, default: Any = None, flag: str | None = None) -> Any:
+    return field(default=default, metadata={"about": Argument(*about)._replace(flag=flag)})
 
 
-def is_table(value: object) -> bool:
-    """Whether this is rows with named columns, rather than ids."""
-    if isinstance(value, list | tuple):
-        return bool(value) and isinstance(value[0], Mapping)
-    kinds = (Mapping, os.PathLike, pl.LazyFrame, Events)
-    return isinstance(value, kinds) or hasattr(value, "columns")
+@dataclass(kw_only=True, slots=True)
+class Query:
+    """One request for a list. Each field is described beside it."""
 
-
-def id_list(ids: Any) -> list[Any]:
-    """Ids from any collection, or from a single id."""
-    for method in ("to_pylist", "to_list", "tolist"):
-        if hasattr(ids, method):
-            ids = getattr(ids, method)()
-    return list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
-
-
-def coded_requests(coding: Coding, history: History, asks: Sequence[Ask]) -> Log:
-    users = coding.names.users.codes(ask.user for ask in asks)
-    log = Log.of(len(asks), np.empty((len(asks), len(coding.names.contexts)), np.int32), user=users)
-    log.context.fill(-1)
-    for row, ask in enumerate(asks):
-        if isinstance(ask.user, _SEVERAL):
-            raise WhenwhereError("recommend takes one user. For several, use recommend_many.")
-        if ask.at is not None or ask.tz is not None:
-            log.time[row], log.offset[row] = time_of(coding, history, users[row], ask.at, ask.tz)
-        if ask.lat is not None or ask.lon is not None:
-            log.lat[row], log.lon[row] = place_of(ask.lat, ask.lon)
-        if ask.context is not None:
-            columns = coding.names.contexts
-            for name, value in context_of(coding, ask.context).items():
-                log.context[row, list(columns).index(name)] = columns[name].code(value)
-    return log
-
-
-def time_of(coding: Coding, history: History, user: int, at: Any, tz: object) -> tuple[int, int]:
-    zone, offset = coding.layout.zone if tz is None else str(tz), 0
-    if zone is not None:
-        zone_named(zone)
-    elif user >= 0:
-        events, start, stop = history.by_user
-        known = events.offset[start[user] : stop[user]][-100:]
-        offset = int(np.append(0, known[known != NO_OFFSET])[-1])
-    return moment(at, zone, offset, coding.layout.date_order)
-
-
-def place_of(lat: Any, lon: Any) -> tuple[float, float]:
-    north, east = _coordinate("lat", lat, 90), _coordinate("lon", lon, 180)
-    if math.isnan(north) != math.isnan(east):
-        raise WhenwhereError("A place needs both lat and lon. Give both, or neither.")
-    return north, east
-
-
-def context_of(coding: Coding, context: Any) -> dict[str, Any]:
-    """The values under the log's own column names."""
-    if not isinstance(context, Mapping):
-        raise WhenwhereError(f"context is a dict such as {{'weather': 'sunny'}}, not {context!r}.")
-    columns = {plain(name): name for name in coding.names.contexts}
-    for name in context:
-        if plain(str(name)) not in columns:
-            raise unknown("context column", name, columns.values())
-    return {columns[plain(str(name))]: value for name, value in context.items()}
-
-
-def unwanted(coding: Coding, history: History, ask: Ask) -> Array:
-    """The items that `where` and `within_km` rule out."""
-    marks = np.zeros(history.n_items, bool)
-    if not isinstance(ask.where, Mapping | None):
-        raise WhenwhereError(f"where is a dict such as {{'category': 'cafe'}}, not {ask.where!r}.")
-    if ask.where:
-        marks |= ~coding.labels.matching(ask.where, history.n_items)
-    if ask.within_km is not None:
-        lat, lon = np.array(place_of(ask.lat, ask.lon))
-        places = history.catalogue.item_place
-        if (
-            np.isnan(lat)
-            or np.isnan(places).all()
-            or not (isinstance(ask.within_km, Real) and ask.within_km >= 0)
-        ):
-            raise WhenwhereError(
-                "within_km needs a distance of 0 or more, lat and lon, and a table of items with "
-                "positions."
-            )
-        marks |= ~(distance_km(lat, lon, *places.T) <= ask.within_km)
-    return marks
-
-
-def _coordinate(name: str, value: Any, limit: int) -> float:
-    try:
-        number = math.nan if value is None else float(value)
-    except (TypeError, ValueError):
-        number = math.inf
-    if abs(number) > limit:
-        raise WhenwhereError(f"{name} must be a number from -{limit} to {limit}, not {value!r}.")
-    return number
-
-
-def visitor_past(coding: Coding, history: History, own: Spans, given: Any) -> Spans:
-    """A request's past: the user's own events, if any, and those given with the request."""
-    if is_table(given):
-        frame = (
-            given.to_polars().drop("offset", strict=False)
-            if isinstance(given, Events)
-            else as_frame(given)
-        )
-        layout = replace(coding.layout, columns=coding.layout.columns | {"user": "user"})
-        log = coding.code(
-            read_more(frame.with_columns(user=pl.lit("visitor")), layout), absorb=False
-        )
-    else:
-        items = coding.names.items.codes(id_list(given))
-        log = Log.of(len(items), np.full((len(items), len(coding.names.contexts)), -1), item=items)
-    log = Log.joined([own.events.take(own.flat()[1]), dated(log.take(log.item >= 0), history)])
-    return Spans(log.take(log.order()), np.zeros(1, np.int64), np.array([log.size]))
-
-
-def dated(log: Log, history: History) -> Log:
-    """Events without a time count as being as recent as the latest one, at an unknown hour."""
-    return log._replace(
-        time=np.where(log.time == NO_TIME, log.time.max(initial=history.latest), log.time)
+    user: Any = _argument(
+        "id", "row", "Whom to recommend for. No user, or an unknown one, gets popular items.", "u42"
+    )
+    k: int = _argument("length", "batch", "Items in the list.", 10, default=10, flag="-k")
+    at: Any = _argument(
+        "time",
+        "row",
+        "When: a date and time, an epoch number, or now. Without an offset it is local to tz.",
+        "2027-01-04T08:30",
+    )
+    tz: object = _argument(
+        "text", "row", "The zone of the user's clock. Default: that of the fit.", "America/New_York"
+    )
+    lat: float | None = _argument("number", "row", "The latitude of the user.", 40.75)
+    lon: float | None = _argument("number", "row", "The longitude of the user.", -73.99)
+    context: Mapping[str, Any] | None = _argument(
+        "pairs", "row", "Values of the log's context columns.", {"weather": "rain"}
+    )
+    repeats: bool | None = _argument(
+        "repeats",
+        "batch",
+        "Whether items that the user has had may appear. Default: follow the log.",
+        False,
+    )
+    allow: Any = _argument(
+        "ids", "items", "Only these items. If it is given and empty, none is allowed.", ["v1", "v7"]
+    )
+    deny: Any = _argument("ids", "items", "Never these items.", ["v2"])
+    where: Any = _argument("conditions", "items", "Item attributes to match.", {"category": "cafe"})
+    within_km: float | None = _argument(
+        "number", "single", "Only items listed as this near to lat and lon.", 2
+    )
+    history: Any = _argument(
+        "ids", "single", "Items that the user has had, which count for this request only.", ["v7"]
+    )
+    attributes: Mapping[str, Any] | None = _argument(
+        "profile",
+        "single",
+        "Describes the user, for this request only.",
+        {"age": 30},
+        flag="--attribute",
     )
 
 
-def coded_batch(coding: Coding, history: History, requests: Any) -> tuple[Log, pl.Series]:
-    """The requests in the model's codes, and their users as they were given."""
-    if is_table(requests) or (isinstance(requests, str) and os.path.isfile(requests)):
-        log, names = read_requests(requests, coding.layout)
-    else:
-        users = (
-            requests
-            if isinstance(requests, pl.Series)
-            else as_frame({"user": id_list(requests)})["user"]
+ARGUMENTS: dict[str, Argument] = {each.name: each.metadata["about"] for each in fields(Query)}
+
+
+def names_in(*scopes: Scope) -> list[str]:
+    return [name for name, about in ARGUMENTS.items() if about.scope in scopes]
+
+
+def query_within(scopes: tuple[Scope, ...], **arguments: Any) -> Query:
+    """A query for a call that takes only the arguments of these scopes."""
+    if others := arguments.keys() - names_in(*scopes):
+        raise TypeError(f"This call takes no argument {min(others)!r}.")
+    return Query(**arguments)
+
+
+def documented(*scopes: Scope) -> Callable[[Method], Method]:
+    """Makes `help` show a method's `**arguments` as the fields of `Query` in these scopes.
+
+    Their descriptions replace the line `**arguments` in its docstring.
+    """
+
+    def document(method: Method) -> Method:
+        signature, offered = inspect.signature(method), inspect.signature(Query).parameters
+        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        names = names_in(*scopes)
+        added = [offered[name] for name in names if name not in signature.parameters]
+        method.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        lines = (
+            f"{name}: {ARGUMENTS[name].meaning} Example: {ARGUMENTS[name].example!r}."
+            for name in names
         )
-        codes, ids = read_ids(
-            Column(users, Origin([Table("The requests", users.to_frame())])), written=False
-        )
-        log, names = Log.of(len(codes), user=codes), Names(ids, Vocabulary(), {})
-    return coding.names.translate(log, names, absorb=False), names.users.ids(log.user, "user")
+        text = "\n    ".join(textwrap.fill(line, 88, subsequent_indent=" " * 8) for line in lines)
+        method.__doc__ = inspect.cleandoc(method.__doc__ or "").replace("**arguments", text)
+        return method
+
+    return document
 
 
-def filters_for(
-    coding: Coding,
-    users: pl.Series | list[Any],
-    repeats: bool,
-    retired: Array,
-    allow: Any,
-    deny: Any,
-) -> Filters:
-    items, blocked = coding.names.items, retired
-    if not isinstance(repeats, bool | np.bool_):
-        raise WhenwhereError(f"repeats must be True, False or None, not {repeats!r}.")
-    if allow is not None:
-        blocked = blocked | ~_marked(items, allow)
-    if deny is not None and not is_table(deny):
-        blocked = blocked | _marked(items, deny)
-    filters = Filters.of(len(users), bool(repeats), blocked)
-    if deny is None or not is_table(deny):
-        return filters
-    layout = replace(coding.layout, min_rating=None, context=())
-    pairs = read_more(
-        deny,
-        replace(
-            layout, columns=layout.columns | dict.fromkeys(("time", "lat", "lon", "count"), "")
-        ),
-    )
-    # Matched by the users' ids and not by the model's codes, which unknown users lack.
-    asker = pairs.names.users.codes(id_list(users))
-    bounds = offsets(np.bincount(pairs.log.user, minlength=len(pairs.names.users) + 1))
-    denied = items.codes(pairs.names.items.keys)[pairs.log.item[grouped(pairs.log.user)]]
-    return filters._replace(denied=denied, start=bounds[:-1][asker], stop=bounds[1:][asker])
+def __getattr__(name: str) -> Any:
+    """Earlier names, until their callers have moved."""
+    from importlib import import_module
 
-
-def _marked(items: Vocabulary, ids: Any) -> Array:
-    if is_table(ids):
-        raise WhenwhereError("allow takes item ids, not a table. Pass the table's column of items.")
-    marks = np.zeros(len(items) + 1, bool)
-    marks[items.codes(id_list(ids))] = True
-    return marks[:-1]
+    if name == "Ask":
+        return lambda user=None: Query(user=user)
+    for home in ("arguments", "requests", "given_history") * (not name.startswith("_")):
+        if hasattr(module := import_module(f"whenwhere.inference.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(name)

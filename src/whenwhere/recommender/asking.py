@@ -1,8 +1,10 @@
-"""The half of `Recommender` that answers questions and changes nothing."""
+"""The half of `Recommender` that answers requests and changes nothing."""
 
+import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,19 +13,38 @@ import polars as pl
 from whenwhere.data.attributes import described
 from whenwhere.data.log import Log
 from whenwhere.errors import WhenwhereError
-from whenwhere.inference import query as asking
-from whenwhere.inference.query import Ask
+from whenwhere.inference.arguments import checked_k
+from whenwhere.inference.filters import blocked_items, filters_for
+from whenwhere.inference.given_history import with_given_history
+from whenwhere.inference.query import Query, documented, names_in, query_within
 from whenwhere.inference.ranking import rank
 from whenwhere.inference.reasons import WORDS
+from whenwhere.inference.requests import coded_batch, coded_requests
 from whenwhere.inference.scorer import Filters, Ranked, Requests
 from whenwhere.storage.fitted import Fitted
 from whenwhere.util.topk import top_k
 
+_SHARED, _SINGLE = attrgetter(*names_in("batch", "items")), attrgetter(*names_in("single"))
+
 
 class Answer(NamedTuple):
+    """One list as plain Python values, best first."""
+
     items: list[Any]
     scores: list[float]
     reasons: list[str]
+    known: bool  # whether the model holds the user
+
+
+def _alike(queries: Sequence[Query]) -> list[list[int]]:
+    """The positions of the queries, in groups that can be ranked together."""
+    groups: dict[object, list[int]] = {}
+    for n, query in enumerate(queries):
+        alone = len(queries) == 1 or any(value is not None for value in _SINGLE(query))
+        # Values that JSON cannot write, such as arrays, are alike only if they are one object.
+        key = n if alone else json.dumps(_SHARED(query), default=lambda value: {"": id(value)})
+        groups.setdefault(key, []).append(n)
+    return list(groups.values())
 
 
 class Asking:
@@ -62,122 +83,88 @@ class Asking:
         with self.lock:
             return self._names.items.ids(np.flatnonzero(~self._retired), "item")
 
-    def recommend(
-        self,
-        user: Any = None,
-        k: int = 10,
-        *,
-        at: Any = None,
-        tz: object = None,
-        lat: float | None = None,
-        lon: float | None = None,
-        context: Mapping[str, Any] | None = None,
-        repeats: bool | None = None,
-        allow: Any = None,
-        deny: Any = None,
-        where: Mapping[str, Any] | None = None,
-        within_km: float | None = None,
-        history: Any = None,
-        attributes: Mapping[str, Any] | None = None,
-    ) -> pl.DataFrame:
-        """The best k items for a user, best first: `item`, `score`, `reason`.
+    @documented("row", "single", "batch", "items")
+    def recommend(self, user: Any = None, k: int = 10, **arguments: Any) -> pl.DataFrame:
+        """The best k items for a user.
 
         Args:
-            at: A datetime, text, epoch number or "now". Without an offset it is local to `tz`,
-                which defaults to the zone of the fit.
-            lat, lon: Where the user is.
-            context: Values of the log's context columns, such as {"weather": "rain"}.
-            repeats: Whether items that the user has had may appear. The default follows the log.
-            allow, deny: Item ids. Only those in `allow` and none in `deny` are recommended.
-            where: Item attributes to match, such as {"category": ["cafe", "bar"]}.
-            within_km: Only items listed as this near to `lat` and `lon`.
-            history: Item ids, or a table of events, that count for this request only.
-            attributes: A description of the user, such as {"age": 30}, for this request only.
+            **arguments
+
+        `history` may also be a table of events.
+
+        Returns:
+            A frame of `item`, `score` and `reason`, best first.
+
+        Raises:
+            WhenwhereError: An argument has a value that makes no sense for this model.
         """
-        ask = Ask(
-            user,
-            k,
-            at,
-            tz,
-            lat,
-            lon,
-            context,
-            repeats,
-            allow,
-            deny,
-            where,
-            within_km,
-            history,
-            attributes,
-        )
+        query = Query(user=user, k=k, **arguments)
         with self.lock:
-            (items, scores, reasons), dtype = self._answer_alike([ask])[0], self._names.items.dtype
-        others = [pl.Series("score", scores, pl.Float32), pl.Series("reason", reasons, pl.String)]
-        return pl.Series("item", items, dtype).to_frame().hstack(others, in_place=True)
+            answer, dtype = self._answer_alike([query])[0], self._names.items.dtype
+        others = [
+            pl.Series("score", answer.scores, pl.Float32),
+            pl.Series("reason", answer.reasons, pl.String),
+        ]
+        return pl.Series("item", answer.items, dtype).to_frame().hstack(others, in_place=True)
 
-    def answer(self, asks: Sequence[Ask]) -> list[Answer]:
-        """Plain lists for each of these requests. Those that are alike are ranked together."""
-        groups: dict[Any, list[int]] = {}
-        for n, ask in enumerate(asks):
-            groups.setdefault(
-                (asking.checked_k(ask.k), repr(ask.repeats)) if ask.is_plain else n, []
-            ).append(n)
+    def answer(self, queries: Sequence[Query]) -> list[Answer]:
+        """`recommend` for each query, without the cost of frames.
+
+        Queries that differ only in user, time, place and context are ranked together.
+        """
         answers: dict[int, Answer] = {}
-        with self.lock:
-            for members in groups.values():
-                answers.update(
-                    zip(members, self._answer_alike([asks[n] for n in members]), strict=True)
-                )
-        return [answers[n] for n in range(len(asks))]
+        for members in _alike(queries):
+            with self.lock:
+                found = self._answer_alike([queries[n] for n in members])
+            answers.update(zip(members, found, strict=True))
+        return [answers[n] for n in range(len(queries))]
 
-    def _answer_alike(self, asks: Sequence[Ask]) -> list[Answer]:
+    def _answer_alike(self, queries: Sequence[Query]) -> list[Answer]:
+        coding, history, query = self.fitted.coding, self._history, queries[0]
+        requests = Requests.of(coded_requests(coding, history, queries), history)
+        filters = self._filters(query, [each.user for each in queries])
+        if query.history is not None:
+            requests, filters = with_given_history(coding, history, query, requests, filters)
+        if query.attributes is not None and coding.uses_context:
+            requests = requests._replace(tokens=described(query.attributes, coding.fields["user"]))
+        ranked = rank(self.fitted.scorer, requests, filters, checked_k(query.k))
         answers = []
-        for items, scores, reasons in zip(
-            *(part.tolist() for part in self._rank_alike(asks)), strict=True
+        for user, items, scores, reasons in zip(
+            requests.asked.user.tolist(), *(part.tolist() for part in ranked), strict=True
         ):
             size = len(items) - items.count(-1)
-            words = [WORDS[reason] for reason in reasons[:size]]
-            answers.append(Answer(self._names.items.values(items[:size]), scores[:size], words))
+            ids, words = self._names.items.values(items[:size]), [WORDS[n] for n in reasons[:size]]
+            answers.append(Answer(ids, scores[:size], words, user >= 0))
         return answers
 
-    def _rank_alike(self, asks: Sequence[Ask]) -> Ranked:
-        coding, ask = self.fitted.coding, asks[0]
-        requests = Requests.of(asking.coded_requests(coding, self._history, asks), self._history)
-        if ask.history is not None:
-            requests = requests._replace(
-                past=asking.visitor_past(coding, self._history, requests.past, ask.history)
-            )
-        if ask.attributes is not None and coding.uses_context:
-            requests = requests._replace(tokens=described(ask.attributes, coding.fields["user"]))
-        filters = self._filters([each.user for each in asks], ask)
-        return rank(self.fitted.scorer, requests, filters, asking.checked_k(ask.k))
+    def _filters(self, query: Query, users: pl.Series | list[Any]) -> Filters:
+        blocked = blocked_items(self.fitted.coding, self._history, query, self._retired)
+        return filters_for(self.fitted.coding, query, users, self.repeats, blocked)
 
+    @documented("batch", "items")
     def recommend_many(
-        self,
-        requests: Any,
-        k: int = 10,
-        *,
-        repeats: bool | None = None,
-        allow: Any = None,
-        deny: Any = None,
-        where: Mapping[str, Any] | None = None,
-        device: str = "cpu",
+        self, requests: Any, k: int = 10, *, device: str = "cpu", **arguments: Any
     ) -> pl.DataFrame:
-        """The same lists as `recommend`, for many requests: `request`, `user`, `rank`, `item`,
-        `score`.
+        """The same lists as `recommend`, for many requests.
 
         Args:
             requests: User ids, or a table with `user` and optionally `time`, `lat`, `lon` and
-                context columns. `request` counts its rows from 0, and `rank` counts from 1.
-            deny: Item ids, or a table of `user`, `item` pairs.
+                context columns.
             device: "cuda", or "auto" where there is a GPU, scores a model of vectors on it.
+            **arguments
+
+        `deny` may also be a table of `user`, `item` pairs.
+
+        Returns:
+            A frame of `request`, `user`, `rank`, `item` and `score`. `request` counts the requests
+            from 0, and `rank` counts from 1.
+
+        Raises:
+            WhenwhereError: The requests cannot be read, or an argument makes no sense.
         """
-        k = asking.checked_k(k)
+        query = query_within(("batch", "items"), k=checked_k(k), **arguments)
         with self.lock, self._scoring_on(device):
-            asked, users = asking.coded_batch(self.fitted.coding, self._history, requests)
-            return self.as_table(
-                self.rank_coded(asked, users, k, repeats, allow, deny, where), users
-            )
+            return self.recommend_coded(*self.coded(requests), query)
 
     def _scoring_on(self, device: str) -> AbstractContextManager[None]:
         if device == "cpu":
@@ -186,10 +173,18 @@ class Asking:
 
         return scoring_on(self.fitted.scorer, device)
 
-    def as_table(self, ranked: Ranked, users: pl.Series) -> pl.DataFrame:
-        request, place = np.nonzero(ranked.items >= 0)
-        columns = {"request": request, "user": users.gather(request), "rank": place + 1}
-        items = self._names.items.ids(ranked.items[request, place])
+    def coded(self, requests: Any) -> tuple[Log, pl.Series]:
+        """The first half of `recommend_many`: the coded requests, and their users' ids."""
+        with self.lock:
+            return coded_batch(self.fitted.coding, self._history, requests)
+
+    def recommend_coded(self, asked: Log, users: pl.Series, query: Query) -> pl.DataFrame:
+        """The second half of `recommend_many`, which a cluster runs on parts of the requests."""
+        with self.lock:
+            ranked = self._rank_coded(asked, users, query)
+            request, place = np.nonzero(ranked.items >= 0)
+            columns = {"request": request, "user": users.gather(request), "rank": place + 1}
+            items = self._names.items.ids(ranked.items[request, place])
         return pl.DataFrame(columns | {"item": items, "score": ranked.scores[request, place]})
 
     def rank_coded(
@@ -200,25 +195,18 @@ class Asking:
         repeats: bool | None = None,
         allow: Any = None,
         deny: Any = None,
-        where: Any = None,
     ) -> Ranked:
-        """`recommend_many` before ids are restored, for evaluation."""
-        with self.lock:
-            filters = self._filters(
-                users, Ask(repeats=repeats, allow=allow, deny=deny, where=where)
-            )
-            return rank(self.fitted.scorer, Requests.of(asked, self._history), filters, k)
+        """`recommend_many` in the model's codes, for evaluation."""
+        return self._rank_coded(asked, users, Query(k=k, repeats=repeats, allow=allow, deny=deny))
 
-    def _filters(self, users: Any, ask: Ask) -> Filters:
-        coding, blocked = self.fitted.coding, self._retired
-        if ask.where is not None or ask.within_km is not None:
-            blocked = blocked | asking.unwanted(coding, self._history, ask)
-        repeats = self.repeats if ask.repeats is None else ask.repeats
-        return asking.filters_for(coding, users, repeats, blocked, ask.allow, ask.deny)
+    def _rank_coded(self, asked: Log, users: pl.Series, query: Query) -> Ranked:
+        with self.lock:
+            requests, filters = Requests.of(asked, self._history), self._filters(query, users)
+            return rank(self.fitted.scorer, requests, filters, checked_k(query.k))
 
     def similar(self, item: Any, k: int = 10) -> pl.DataFrame:
         """The k items most like this one: `item`, `score`."""
-        k = asking.checked_k(k)
+        k = checked_k(k)
         with self.lock:
             code = self._names.items.code(item)
             if code < 0:

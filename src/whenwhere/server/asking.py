@@ -2,139 +2,94 @@
 
 import asyncio
 from typing import Annotated, Any
-from urllib.parse import parse_qsl
 
-from fastapi import FastAPI, Query, Request, Response
-from pydantic import (
-    Field,
-    TypeAdapter,
-)
+from fastapi import FastAPI, Request, Response
+from pydantic import BaseModel, Field, TypeAdapter
 
 from whenwhere.errors import WhenwhereError
-from whenwhere.inference import query as asking
+from whenwhere.inference.query import ARGUMENTS, Argument, Query
 from whenwhere.recommender.asking import Answer
 from whenwhere.server.http import body_of, json_body, reply
 from whenwhere.server.live import LiveModel
-from whenwhere.server.messages import (
-    MAX_BATCH,
-    MAX_BATCH_ITEMS,
-    MAX_K,
-    Id,
-    Ids,
-    Message,
-    Text,
-    Value,
-    Values,
-)
+from whenwhere.server.messages import MAX_BATCH, MAX_BATCH_ITEMS
+from whenwhere.server.queries import QueryForm
+
+_RECOMMEND = QueryForm("Query", list(ARGUMENTS))
+_SIMILAR = QueryForm("Similar", ["k"], item=Argument("id", "single", "The item to match.", "v7"))
+_Query: Any = _RECOMMEND.model
+_Batch: Any = Annotated[list[_Query], Field(max_length=MAX_BATCH)]
+_BATCH: TypeAdapter[list[Any]] = TypeAdapter(_Batch)
+_ONE_OR_BATCH: TypeAdapter[Any] = TypeAdapter(_Query | _Batch)
 
 
-class Question(Message):
-    user: Id | None = Field(
-        None, description="Whom to recommend for. Unknown users get popular items."
-    )
-    k: int = Field(10, ge=1, le=MAX_K, description="Items in the list.")
-    at: Text | int | float | None = Field(
-        None, description="A time such as 2027-01-04T08:30, or now."
-    )
-    tz: Text | None = Field(None, description="The zone of `at`. Default: that of the fit.")
-    lat: float | None = None
-    lon: float | None = None
-    context: dict[Text, Value] | None = Field(
-        None, description="In a query: context=weather=rain, repeated."
-    )
-    repeats: bool | None = Field(None, description="Allow items that the user has had.")
-    allow: Ids | None = Field(None, description="Only these items. In a query, repeat it.")
-    deny: Ids | None = Field(None, description="Never these items. In a query, repeat it.")
-    where: Values | None = Field(
-        None, description="Item attributes. In a query: where=category=cafe, repeated."
-    )
-    within_km: float | None = Field(None, ge=0, description="Only items this near to lat and lon.")
-    history: Ids | None = Field(
-        None, description="Items that a visitor has had. In a query, repeat it."
-    )
-    attributes: Values | None = Field(
-        None, description="Describes a visitor. In a query: attributes=age=30."
+# These describe replies in OpenAPI. Replies are written from plain values, which is faster.
+class ScoredItem(BaseModel, extra="allow"):
+    item: str | int | float = Field(description="The item's id.", examples=["v7"])
+    score: float = Field(description="Orders this list, and no other.", examples=[2.5])
+
+
+class RecommendedItem(ScoredItem):
+    reason: str = Field(
+        "",
+        description="Why it is listed. A token that may only ask for lists does not get it.",
+        examples=["often at this hour"],
     )
 
-    def ask(self) -> asking.Ask:
-        return asking.Ask(**vars(self))
 
-    @staticmethod
-    def from_query(query: bytes) -> "Question":
-        given: dict[str, Any] = {}
-        for name, value in parse_qsl(query.decode(errors="replace")):  # leaves out empty values
-            if name in ("allow", "deny", "history"):
-                given.setdefault(name, []).append(value)
-            elif name in ("context", "where", "attributes"):
-                key, equals, part = value.partition("=")
-                if not equals:
-                    raise WhenwhereError(
-                        f"{name} takes NAME=VALUE in a query, as in {name}=weather=rain."
-                    )
-                entries = given.setdefault(name, {})
-                entries[key] = part if name == "context" else [*entries.get(key, []), part]
-            else:
-                given[name] = value
-        return Question.model_validate(given)
+class Recommendations(BaseModel):
+    items: list[RecommendedItem] = Field(description="Best first.")
 
 
-Batch = Annotated[list[Question], Field(max_length=MAX_BATCH)]
-BATCH: TypeAdapter[list[Question]] = TypeAdapter(Batch)
+class SimilarItems(BaseModel):
+    items: list[ScoredItem] = Field(description="Most alike first.")
 
 
-def listed(answer: Answer) -> dict[str, Any]:
-    return {
-        "items": [
-            {"item": item, "score": score, "reason": reason}
-            for item, score, reason in zip(*answer, strict=True)
-        ]
-    }
-
-
-def _query_parameters() -> dict[str, Any]:
-    repeated = {"type": "array", "items": {"type": "string"}}
-    return {
-        "parameters": [
-            {
-                "name": name,
-                "in": "query",
-                "description": schema.get("description", ""),
-                "schema": repeated if "In a query" in schema.get("description", "") else schema,
-            }
-            for name, schema in Question.model_json_schema()["properties"].items()
-        ]
-    }
+def _listed(answer: Answer, request: Request) -> dict[str, Any]:
+    if request.scope.get("lists_only"):  # reasons tell what the user has done
+        pairs = zip(answer.items, answer.scores, strict=True)
+        return {"items": [{"item": item, "score": score} for item, score in pairs]}
+    rows = zip(answer.items, answer.scores, answer.reasons, strict=True)
+    return {"items": [{"item": item, "score": score, "reason": why} for item, score, why in rows]}
 
 
 def add_routes(app: FastAPI, live: LiveModel) -> None:
-    @app.get("/recommend", openapi_extra=_query_parameters())
-    async def recommend(request: Request) -> Response:
-        """The best items for one user: {"items": [{item, score, reason}]}."""
-        return reply(
-            listed(await live.answer(Question.from_query(request.scope["query_string"]).ask()))
-        )
+    async def answer_one(request: Request, arguments: dict[str, Any]) -> Response:
+        query = Query(**arguments)
+        answer = await live.answer(query)
+        request.scope["served"] = [query], [answer]
+        return reply(_listed(answer, request))
 
-    @app.post("/recommend", openapi_extra=json_body(TypeAdapter(Question | Batch)))
-    async def recommend_batch(request: Request) -> Response:
-        """One request as JSON, answered as by GET; or a list of them, answered by a list in the
-        same order.
-        """
-        body = await body_of(request)
-        if not body.lstrip().startswith(b"["):
-            return reply(listed(await live.answer(Question.model_validate_json(body).ask())))
-        asks = [question.ask() for question in BATCH.validate_json(body)]
-        if sum(ask.k for ask in asks) > MAX_BATCH_ITEMS:
+    def answer_batch(request: Request, body: bytes) -> Response:
+        queries = [Query(**vars(message)) for message in _BATCH.validate_json(body)]
+        if sum(query.k for query in queries) > MAX_BATCH_ITEMS:
             raise WhenwhereError(
                 f"A batch may ask for {MAX_BATCH_ITEMS:,} items in all. Send smaller ones."
             )
-        return reply(
-            [
-                listed(answer)
-                for answer in await asyncio.to_thread(lambda: live.current().answer(asks))
-            ]
+        answers = live.current().answer(queries)
+        request.scope["served"] = queries, answers
+        return reply([_listed(answer, request) for answer in answers])
+
+    @app.get("/recommend", response_model=Recommendations, openapi_extra=_RECOMMEND.openapi())
+    async def recommend(request: Request) -> Response:
+        """The best items for one user."""
+        return await answer_one(
+            request, _RECOMMEND.from_query_string(request.scope["query_string"])
         )
 
-    @app.get("/similar")
-    def similar(item: str, k: Annotated[int, Query(ge=1, le=MAX_K)] = 10) -> Response:
-        """The items most like one item: {"items": [{item, score}]}."""
-        return reply({"items": live.current().similar(item, k).to_dicts()})
+    @app.post(
+        "/recommend",
+        response_model=Recommendations | list[Recommendations],
+        openapi_extra=json_body(_ONE_OR_BATCH, example={"user": "u42", "k": 5}),
+    )
+    async def recommend_batch(request: Request) -> Response:
+        """One request, answered as by GET; or a list of them, answered in the same order."""
+        body = await body_of(request)
+        if body.lstrip().startswith(b"["):
+            return await asyncio.to_thread(answer_batch, request, body)
+        return await answer_one(request, _RECOMMEND.from_json(body))
+
+    @app.get("/similar", response_model=SimilarItems, openapi_extra=_SIMILAR.openapi())
+    def similar(request: Request) -> Response:
+        """The items most like one item."""
+        arguments = _SIMILAR.from_query_string(request.scope["query_string"])
+        return reply({"items": live.current().similar(**arguments).to_dicts()})

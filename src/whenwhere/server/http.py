@@ -24,7 +24,7 @@ async def body_of(request: Request) -> bytes:
     return bytes(body)
 
 
-def json_body(adapter: TypeAdapter[Any]) -> dict[str, Any]:
+def json_body(adapter: TypeAdapter[Any], example: Any = None) -> dict[str, Any]:
     """OpenAPI for a body that the route reads itself, to limit its size and depth."""
     schema = adapter.json_schema()
     definitions = schema.pop("$defs", {})
@@ -38,4 +38,5 @@ def json_body(adapter: TypeAdapter[Any]) -> dict[str, Any]:
             )
         return [inlined(value) for value in part] if isinstance(part, list) else part
 
-    return {"requestBody": {"content": {"application/json": {"schema": inlined(schema)}}}}
+    content = {"schema": inlined(schema)} | ({} if example is None else {"example": example})
+    return {"requestBody": {"content": {"application/json": content}}}

@@ -1,0 +1,95 @@
+"""The fields of `Query` as clients write them: in a query string, or as JSON."""
+
+from typing import Annotated, Any
+from urllib.parse import parse_qsl
+
+from pydantic import Field, create_model
+
+from whenwhere.errors import WhenwhereError
+from whenwhere.inference.query import ARGUMENTS, Argument, Kind, Query
+from whenwhere.server.messages import MAX_K, Id, Ids, Message, Text, Value, Values
+
+_TYPES: dict[Kind, Any] = {
+    "id": Id | None,
+    "ids": Ids | None,
+    "length": Annotated[int, Field(ge=1, le=MAX_K)],
+    "number": float | None,
+    "text": Text | None,
+    "time": Text | int | float | None,
+    "pairs": dict[Text, Value] | None,
+    "profile": Values | None,
+    "conditions": Values | None,
+    "repeats": bool | None,
+}
+# In a query string, a parameter of these kinds is repeated: once per value, or once per NAME=VALUE.
+_LISTS, _MAPPINGS = {"ids"}, {"pairs", "profile", "conditions"}
+
+
+class QueryForm:
+    """The arguments of one route: some fields of `Query`, and any that the route requires."""
+
+    def __init__(self, title: str, names: list[str], **required: Argument) -> None:
+        self.arguments, self._required = required | {n: ARGUMENTS[n] for n in names}, {*required}
+        self._kinds = {name: about.kind for name, about in self.arguments.items()}
+        defaults = dict.fromkeys(required, ...) | {name: getattr(Query(), name) for name in names}
+        fields: dict[str, Any] = {
+            name: (
+                _TYPES[about.kind],
+                Field(defaults[name], description=about.meaning, examples=[about.example]),
+            )
+            for name, about in self.arguments.items()
+        }
+        self.model: type[Message] = create_model(title, __base__=Message, **fields)
+
+    def from_json(self, body: bytes) -> dict[str, Any]:
+        return vars(self.model.model_validate_json(body))
+
+    def from_query_string(self, query: bytes) -> dict[str, Any]:
+        given: dict[str, Any] = {}
+        for name, value in parse_qsl(query.decode(errors="replace"), keep_blank_values=True):
+            kind = self._kinds.get(name)
+            if not value:
+                # A form sends its empty boxes too. They say nothing, but that nothing is allowed.
+                if name == "allow":
+                    given.setdefault(name, [])
+            elif kind in _LISTS:
+                given.setdefault(name, []).append(value)
+            elif kind in _MAPPINGS:
+                key, equals, part = value.partition("=")
+                if not equals:
+                    example = _as_parameter(self.arguments[name])[0]
+                    raise WhenwhereError(f"{name} takes NAME=VALUE, as in {name}={example}.")
+                entries = given.setdefault(name, {})
+                entries[key] = part if kind == "pairs" else [*entries.get(key, []), part]
+            else:
+                given[name] = value
+        return vars(self.model.model_validate(given))
+
+    def openapi(self) -> dict[str, Any]:
+        """OpenAPI for the query string, which routes read themselves because that is faster."""
+        schemas = self.model.model_json_schema()["properties"]
+        parameters = []
+        for name, about in self.arguments.items():
+            # A query string holds only text, so the first of the JSON types describes it.
+            schema = schemas[name].get("anyOf", [schemas[name]])[0]
+            advice = ""
+            if about.kind in _LISTS | _MAPPINGS:
+                schema = {"type": "array", "items": {"type": "string"}}
+                advice = " Write NAME=VALUE." * (about.kind in _MAPPINGS) + " Repeat for more."
+            parameters.append(
+                {
+                    "name": name,
+                    "in": "query",
+                    "required": name in self._required,
+                    "description": about.meaning + advice,
+                    "schema": schema | {"examples": [_as_parameter(about)]},
+                }
+            )
+        return {"parameters": parameters}
+
+
+def _as_parameter(about: Argument) -> Any:
+    """An argument's example, as a query string would hold it."""
+    if about.kind in _MAPPINGS:
+        return [f"{name}={value}" for name, value in about.example.items()]
+    return about.example
