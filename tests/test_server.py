@@ -4,15 +4,12 @@ import itertools
 import os
 import random
 import shutil
-import signal
-import socket
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from servers import eventually, servers
 
 import whenwhere as ww
 from whenwhere.data.synthetic import ZONE
@@ -21,65 +18,10 @@ ASK = {"user": "u1", "at": "2026-09-01T08:30", "lat": 40.75, "lon": -73.98}
 KILLS = int(os.environ.get("WHENWHERE_KILLS", 3))
 
 
-def eventually(check, seconds=120):
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            if check():
-                return
-        except httpx.TransportError:
-            pass
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-class Server(httpx.Client):
-    def __init__(self, model, *flags):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        super().__init__(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
-        self.model, self.log = model, model.with_suffix(".log")
-        self.command = [
-            sys.executable,
-            "-m",
-            "whenwhere",
-            "serve",
-            str(model),
-            "--port",
-            str(port),
-            *flags,
-        ]
-        self.start()
-
-    def start(self):
-        with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                self.command, stdout=log, stderr=log, start_new_session=True
-            )
-        eventually(lambda: self.process.poll() is not None or self.get("/health").is_success)
-        assert self.process.poll() is None, self.log.read_text()
-
-    def kill(self):
-        os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
-
-    def lists(self, **query):
-        return self.get("/recommend", params=query).raise_for_status().json()["items"]
-
-
 @pytest.fixture
 def serve(saved, tmp_path):
-    servers = []
-
-    def start(name, *flags):
-        shutil.copy(saved(name)[0], tmp_path / "model.ww")
-        servers.append(Server(tmp_path / "model.ww", *flags))
-        return servers[-1]
-
-    yield start
-    for server in servers:
-        server.kill()
-        assert "Traceback" not in server.log.read_text()
+    with servers() as start:
+        yield lambda name, *flags: start(shutil.copy(saved(name)[0], tmp_path / "model.ww"), *flags)
 
 
 def as_events(events):
@@ -289,48 +231,3 @@ def test_bad_requests_are_refused_and_store_nothing(serve):
         for text in ("secret-user", "12.345&")
     )
     assert server.model.with_name("model.ww.journal").stat().st_mode & 0o777 == 0o600
-
-
-def test_other_addresses_need_a_token(serve, cli, saved):
-    assert (
-        "WHENWHERE_TOKEN" in cli("serve", saved("popular")[0], "--host", "0.0.0.0", status=2).stderr
-    )
-    server = serve("popular", "--token", "a long secret token")
-    statuses = [
-        server.get("/recommend", headers={"Authorization": f"Bearer {token}"}).status_code
-        for token in ("x", "a long secret token")
-    ]
-    assert statuses == [401, 200]
-    assert server.get("/overview").status_code == server.delete("/users/u1").status_code == 401
-
-
-def test_the_page_in_a_browser(serve, browser):
-    server, page, fetched = serve("auto"), browser.new_page(), []
-    markup = "<img src=x onerror=document.title=1>"
-    server.post(
-        "/events", json=[{"user": "tester", "item": markup, "time": "2026-08-12"}] * 30
-    ).raise_for_status()
-    page.on("request", lambda request: fetched.append(request.url))
-    page.goto(str(server.base_url))
-
-    def shown(part):
-        query = page.wait_for_selector(f"#list[data-query*='{part}']").get_attribute("data-query")
-        wanted = server.get(f"/recommend?{query}").json()["items"]
-        assert page.locator("#list b").all_text_contents() == [row["item"] for row in wanted]
-        assert page.locator("#list span").all_text_contents() == [row["reason"] for row in wanted]
-        return [row["item"] for row in wanted]
-
-    page.fill("#user", "u1")
-    morning = shown("user=u1&")
-    page.fill("#hour", "22")
-    night = shown("T22")
-    page.click("#map", position={"x": 200, "y": 150})
-    assert morning != night != shown("lat=")
-    page.fill("#user", "tester")
-    page.click("#clear")
-    page.fill("#hour", "0")
-    assert markup in shown("T00")
-    assert page.title() == "whenwhere"
-    page.goto(f"{server.base_url}/docs")
-    page.wait_for_selector("text=POST /events")
-    assert all(url.startswith(str(server.base_url)) for url in fetched)

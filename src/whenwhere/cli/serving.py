@@ -17,8 +17,13 @@ def serve(
     token: Annotated[
         str | None, Option(envvar="WHENWHERE_TOKEN", help="Clients send it as a bearer token.")
     ] = None,
+    read_token: Annotated[
+        str | None,
+        Option(envvar="WHENWHERE_READ_TOKEN", help="A second token, which can only ask for lists."),
+    ] = None,
 ) -> None:
     """Answer requests and take new events over HTTP."""
     from whenwhere.server import serve
+    from whenwhere.server.guard import Tokens
 
-    serve(model, host, port, workers, token)
+    serve(model, host, port, workers, Tokens(token, read_token))

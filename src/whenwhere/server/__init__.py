@@ -1,28 +1,20 @@
 """The HTTP service."""
 
 import os
+import secrets
 import socket
 import tempfile
 from pathlib import Path
 
 from whenwhere.errors import WhenwhereError
-from whenwhere.server.guard import is_loopback
+from whenwhere.server.guard import Tokens
 from whenwhere.util.notes import say
 
-_SHORTEST_TOKEN = 16
 
-
-def serve(model: Path, host: str, port: int, workers: int, token: str | None) -> None:
+def serve(model: Path, host: str, port: int, workers: int, tokens: Tokens) -> None:
     import uvicorn
 
-    if not token and not is_loopback(host):
-        raise WhenwhereError(
-            f"Listening on {host or 'all addresses'} would open users' histories to the network. "
-            "Set a secret "
-            "in WHENWHERE_TOKEN (or --token), which clients then send as a bearer token."
-        )
-    if token and len(token) < _SHORTEST_TOKEN:
-        raise WhenwhereError(f"The token must have at least {_SHORTEST_TOKEN} characters.")
+    tokens.check(host)
     try:
         socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -36,14 +28,16 @@ def serve(model: Path, host: str, port: int, workers: int, token: str | None) ->
             os.environ.update(
                 PROMETHEUS_MULTIPROC_DIR=counters,
                 WHENWHERE_MODEL=str(model),
-                WHENWHERE_TOKEN=token or "",
+                WHENWHERE_TOKEN=tokens.full or "",
+                WHENWHERE_READ_TOKEN=tokens.read or "",
+                PYTHONHASHSEED=str(1 + secrets.randbelow(2**32 - 1)),
             )
         from whenwhere.server.app import create_app
         from whenwhere.server.live import LiveModel
 
         live = LiveModel(model)  # a bad file is reported here, once
         say(f"Serving {model} at http://{f'[{host}]' if ':' in host else host}:{port}/")
-        app = create_app(live, token) if workers == 1 else "whenwhere.server.app:worker_app"
+        app = create_app(live, tokens) if workers == 1 else "whenwhere.server.app:worker_app"
         del live
         # No access log: its lines would hold ids and positions.
         uvicorn.run(

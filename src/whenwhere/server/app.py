@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException as AnyHttpError
 from whenwhere import __version__
 from whenwhere.errors import WhenwhereError
 from whenwhere.server import asking, changing, operations, pages
+from whenwhere.server.guard import Tokens
 from whenwhere.server.http import reply
 from whenwhere.server.live import LiveModel
 from whenwhere.storage.journal import JournalError
@@ -33,7 +34,7 @@ async def _refuse(_: Request, error: Exception) -> Response:
     return reply({"error": str(error)}, 503 if isinstance(error, JournalError) else 422)
 
 
-def create_app(live: LiveModel, token: str | None) -> FastAPI:
+def create_app(live: LiveModel, tokens: Tokens) -> FastAPI:
     @asynccontextmanager
     async def watching(_: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
@@ -49,12 +50,11 @@ def create_app(live: LiveModel, token: str | None) -> FastAPI:
         app.add_exception_handler(kind, _refuse)
     asking.add_routes(app, live)
     changing.add_routes(app, live)
-    operations.add_routes(app, live, token)
+    operations.add_routes(app, live, tokens)
     pages.add_routes(app, live)
     return app
 
 
 def worker_app() -> FastAPI:
-    return create_app(
-        LiveModel(Path(os.environ["WHENWHERE_MODEL"])), os.environ["WHENWHERE_TOKEN"] or None
-    )
+    tokens = Tokens(os.environ["WHENWHERE_TOKEN"], os.environ["WHENWHERE_READ_TOKEN"])
+    return create_app(LiveModel(Path(os.environ["WHENWHERE_MODEL"])), tokens)
