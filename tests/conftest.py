@@ -1,6 +1,7 @@
 """Shared logs and models. Every log here is generated."""
 
 import functools
+import logging
 import os
 import shutil
 import socket
@@ -30,6 +31,12 @@ QUICK = {
 }
 QUICK |= dict.fromkeys(["svdpp", "ngcf", "gc-mc", "ggrm", "dgcf", "sgl"], _BRIEF | {"patience": 0})
 QUICK |= dict.fromkeys(["neumf", "mmcf", "mb-gmn"], _BRIEF | {"patience": 0, "epochs": 12})
+
+
+@pytest.fixture(autouse=True)
+def notes_on_stderr(monkeypatch):
+    """As in a program that has not configured logging, which pytest has."""
+    monkeypatch.setattr(logging.getLogger("whenwhere"), "hasHandlers", lambda: False)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import whenwhere as ww
 from whenwhere.model import Run
 from whenwhere.nn.losses import SAMPLED, SoftmaxLoss
 from whenwhere.nn.operators import SparseProduct, gathered_dots
-from whenwhere.recommender.fitting import fit_with
+from whenwhere.recommender.training import fit_with
 from whenwhere.training import early_stopping
 
 

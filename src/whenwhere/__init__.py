@@ -20,6 +20,7 @@ _HOMES = {
     "count_errors": "experiments.count_errors",
     "Comparison": "experiments.results",
     "configure": "models",
+    "register_model": "models",
     "evaluate": "experiments.evaluation",
     "fit": "recommender.fitting",
     "generate": "data.synthetic",

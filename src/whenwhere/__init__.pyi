@@ -14,6 +14,7 @@ from whenwhere.experiments.papers import reproduce as reproduce
 from whenwhere.experiments.results import Comparison as Comparison
 from whenwhere.experiments.tuning import tune as tune
 from whenwhere.models import configure as configure
+from whenwhere.models import register_model as register_model
 from whenwhere.recommender.changing import Recommender as Recommender
 from whenwhere.recommender.changing import load as load
 from whenwhere.recommender.fitting import fit as fit

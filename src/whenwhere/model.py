@@ -26,6 +26,7 @@ class Run:
     report: Callable[[float], None] = lambda share: None  # takes the share of the work done
     # Takes each checkpoint's validation score, and may raise to end the fit.
     watch: Callable[[float], None] = lambda score: None
+    goal: tuple[str, ...] | None = None  # the types of event that lists aim for
     warm: Array | None = None  # vectors to start from, users then items; zeros where there is none
 
     def rng(self) -> np.random.Generator:
@@ -108,7 +109,9 @@ class Model(BaseModel, ABC):
             for name, value in self
             if value != defaults[name]
         ]
-        return " ".join([self.name, *changes])
+        # A subclass that has no name of its own must not pass for its parent.
+        name = self.name if "name" in vars(type(self)) else type(self).__name__
+        return " ".join([name, *changes])
 
     def searchable(self) -> dict[str, Any]:
         """The declared search range of each setting that was not given."""

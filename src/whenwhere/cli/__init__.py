@@ -2,7 +2,10 @@
 
 import atexit
 import gc
+import runpy
 import sys
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -38,11 +41,25 @@ for command in (
 
 
 @app.callback(invoke_without_command=True)
-def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    plugins: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--plugin",
+            envvar="WHENWHERE_PLUGIN",
+            exists=True,
+            dir_okay=False,
+            help="A Python file to run first, which registers your own models.",
+        ),
+    ] = None,
+) -> None:
     """Recommendations for a user at a time and a place, from an event log."""
     if version:
         print(__version__)
         raise typer.Exit
+    for plugin in plugins or ():
+        runpy.run_path(str(plugin), run_name="whenwhere_plugin")
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from whenwhere.cli.options import (
     AsJson,
     Choice,
     Device,
+    Goal,
     Items,
     ModelFile,
     Seed,
@@ -18,7 +19,7 @@ from whenwhere.cli.options import (
 from whenwhere.cli.printing import print_facts, print_rows
 from whenwhere.cli.reading import Reading
 from whenwhere.errors import WhenwhereError
-from whenwhere.models import REGISTRY, model_class
+from whenwhere.models import model_class, model_names
 from whenwhere.util.notes import say
 
 
@@ -33,6 +34,7 @@ def fit(
     reading: Reading,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     choice: Choice,
+    goal: Goal = None,
     valid: Annotated[
         str | None, Option(metavar="LOG", help="Events to stop and select on.")
     ] = None,
@@ -48,9 +50,15 @@ def fit(
 
     chosen = choice.configured()
     check_replaceable(output)
-    fit(reading.read(), chosen, valid=valid, seed=seed, device=device, warm_start=warm_start).save(
-        output
-    )
+    fit(
+        reading.read(),
+        chosen,
+        goal=goal,
+        valid=valid,
+        seed=seed,
+        device=device,
+        warm_start=warm_start,
+    ).save(output)
     say(f"Saved {output}.")
 
 
@@ -97,7 +105,7 @@ def models(
 ) -> None:
     """List the models, or one model's settings."""
     if name is None:
-        print_rows((key, model_class(key).summary()) for key in REGISTRY)
+        print_rows((key, model_class(key).summary()) for key in model_names())
     else:
         model = model_class(name)
         print(model.summary(), end="\n\n")

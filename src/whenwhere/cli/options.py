@@ -23,6 +23,10 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by fi
 Items = Annotated[str | None, Option(metavar="FILE", help="A table of item attributes.")]
 Users = Annotated[str | None, Option(metavar="FILE", help="A table of user attributes.")]
 Length = Annotated[int, Option("-k", help="Items in each list.")]
+Goal = Annotated[
+    str | None,
+    Option(metavar="TYPE,...", help="The types of event that lists aim for, such as buy."),
+]
 Seed = Annotated[int, Option(help="Seeds every random choice.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster to run on.")]

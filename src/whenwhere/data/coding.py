@@ -1,11 +1,13 @@
 """How a model's ids, attributes and files map to the integer codes that it sees."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from whenwhere.data.attributes import Attributes, Field, choose_fields, tokenise
+from whenwhere.data.event_types import type_flags
 from whenwhere.data.events import Events, Names
 from whenwhere.data.labels import Labels
 from whenwhere.data.layout import Layout
@@ -24,9 +26,12 @@ class Coding:
     uses_context: bool
     timed: bool
     labels: Labels = field(default_factory=Labels)
+    goal: Sequence[str] | None = None  # the types of event that lists aim for
 
     @staticmethod
-    def start(events: Events, uses_context: bool) -> tuple["Coding", Dataset]:
+    def start(
+        events: Events, uses_context: bool, goal: Sequence[str] | None = None
+    ) -> tuple["Coding", Dataset]:
         """The coding of a new model, and the events and attributes in it."""
         names = Names(
             Vocabulary(kind=events.names.users.kind),
@@ -37,13 +42,14 @@ class Coding:
         fields = {
             role: choose_fields(table if uses_context else None) for role, table in tables.items()
         }
-        coding = Coding(names, events.layout, fields, uses_context, events.log.has_time)
+        coding = Coding(names, events.layout, fields, uses_context, events.log.has_time, goal=goal)
         log = coding.code(events, absorb=True)
         listed = coding.enlist(tables)
         catalogue = Catalogue(
             with_room(coding.tokens("user", None), len(names.users), -1),
             with_room(coding.tokens("item", None), len(names.items), -1),
             np.full((len(names.items), 2), np.nan, np.float32),
+            type_flags([], goal),
         )
         coding.describe(catalogue, listed)
         return coding, Dataset(log, catalogue)
@@ -70,7 +76,9 @@ class Coding:
         return tokenise(table.frame, len(table.ids), self.fields[role])
 
     def describe(self, catalogue: Catalogue, listed: list[tuple[str, Array, Attributes]]) -> None:
-        """Write the attributes of enlisted ids into the catalogue."""
+        """Write enlisted ids' attributes, and the meanings of event types, into the catalogue."""
+        if types := self.names.categories["event"].keys:
+            catalogue.type_flags[:] = type_flags(types, self.goal)
         for role, codes, table in listed:
             getattr(catalogue, f"{role}_tokens")[codes] = self.tokens(role, table)
             if role == "item":

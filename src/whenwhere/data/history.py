@@ -1,10 +1,24 @@
 """The live state that every model shares: who has had what, and how popular each item is."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from whenwhere.data.contexts import distinct_rows
+from whenwhere.data.event_types import GOAL, HAD, NEGATIVE, has_flag
 from whenwhere.data.log import NO_TIME, Catalogue, Log
+from whenwhere.data.ordering import Rows, take_rows
 from whenwhere.data.timelines import Spans, Timelines
-from whenwhere.util.arrays import Array, with_room
+from whenwhere.util.arrays import Array, among, distinct, grouped, position_in_group, with_room
+from whenwhere.util.jit import kernel
+
+
+class Uses(NamedTuple):
+    """Events with only the columns that an index of items' users needs."""
+
+    user: Array
+    item: Array
+    time: Array
 
 
 class History:
@@ -12,31 +26,63 @@ class History:
         self.n_users, self.n_items = catalogue.shape
         self._catalogue = Catalogue._make(part.copy() for part in catalogue)
         self._by_user = Timelines(log.user, log, self.n_users)
-        self._popularity = np.bincount(log.item, log.weight, self.n_items).astype(np.float64)
+        self._by_item: Timelines[Uses] | None = None
+        self._popularity = np.bincount(log.item, self._interest(log), self.n_items).astype(float)
+        self._people = np.zeros(self.n_items, np.int32)
+        self._count_people(np.arange(self.n_users), 1)
         self.latest = int(log.time.max(initial=NO_TIME))
 
     @property
     def catalogue(self) -> Catalogue:
         """Views of the live tables: writing to them changes the attributes."""
-        users, items, places = self._catalogue
-        return Catalogue(users[: self.n_users], items[: self.n_items], places[: self.n_items])
+        return self._catalogue.first(self.n_users, self.n_items)
 
     @property
     def popularity(self) -> Array:
+        """How many occasions each item has been used on."""
         return self._popularity[: self.n_items]
 
     @property
-    def by_user(self) -> Spans:
+    def people(self) -> Array:
+        """How many different users each item has had."""
+        return self._people[: self.n_items]
+
+    @property
+    def by_user(self) -> Spans[Log]:
         return self._by_user.spans
+
+    @property
+    def by_item(self) -> Spans[Uses]:
+        """Built when it is first asked for, since only `similar` and its like need it."""
+        if self._by_item is None:
+            log = self.everything()
+            self._by_item = Timelines(*self._uses(log), self.n_items)
+        self._by_item.grow(self.n_items)
+        return self._by_item.spans
+
+    @property
+    def has_other_types(self) -> bool:
+        """Whether any type of event that the model knows is not a goal."""
+        return not (self._catalogue.type_flags & GOAL).all()
+
+    def has_flag(self, event: Array, flag: int) -> Array:
+        """Which of these codes of event types have a flag from `event_types`."""
+        return has_flag(self._catalogue.type_flags, event, flag)
 
     def everything(self) -> Log:
         return self._by_user.everything()
 
-    def past(self, users: Array) -> Spans:
+    def past(self, users: Array) -> Spans[Log]:
         """The events of each of these users. Code -1, an unknown user, has none."""
         events, start, stop = self.by_user
         first = start[users]
         return Spans(events, first, np.where(users < 0, first, stop[users]))
+
+    def had(self, past: Spans[Log]) -> Spans[Log]:
+        """Only the events that count as having had their item. With a goal, a view does not."""
+        if not self.has_other_types:
+            return past
+        return past.keep(lambda rows: self.has_flag(past.events.event[rows], HAD))
 
     def tokens_of(self, users: Array) -> Array:
         tokens = self._catalogue.user_tokens.take(users, axis=0)
@@ -45,25 +91,88 @@ class History:
         return tokens
 
     def grow(self, n_users: int, n_items: int) -> None:
-        users, items, places = self._catalogue
-        self._catalogue = Catalogue(
-            with_room(users, n_users, -1),
-            with_room(items, n_items, -1),
-            with_room(places, n_items, np.nan),
-        )
-        self._popularity = with_room(self._popularity, n_items)
-        self._by_user.grow(n_users)
-        self.n_users, self.n_items = n_users, n_items
+        if (n_users, n_items) != (self.n_users, self.n_items):
+            self._catalogue = self._catalogue.with_room(n_users, n_items)
+            self._popularity = with_room(self._popularity, n_items)
+            self._people = with_room(self._people, n_items)
+            self._by_user.grow(n_users)
+            self.n_users, self.n_items = n_users, n_items
 
     def observe(self, log: Log) -> None:
+        users = distinct(log.user)
+        self._count_people(users, -1)
         self._by_user.add(log.user, log)
-        np.add.at(self._popularity, log.item, log.weight)
+        self._count_people(users, 1)
+        np.add.at(self._popularity, log.item, self._interest(log))
+        if self._by_item is not None:
+            self._by_item.add(*self._uses(log))
         self.latest = int(log.time.max(initial=self.latest))
 
-    def forget(self, user: int) -> None:
-        self._by_user.clear(user)
+    def withdraw(self, log: Log) -> Log:
+        """Take out one stored event for each of these, and return those that were found.
+
+        Pass the result to `Scorer.withdraw`.
+        """
+        users, since = distinct(log.user), int(log.time.min(initial=self.latest))
+        self._count_people(users, -1)
+        gone = self._by_user.remove(users, since, lambda held, rows: one_to_one(held, rows, log))
+        self._count_people(users, 1)
+        np.subtract.at(self._popularity, gone.item, self._interest(gone))
+        self._popularity[gone.item[self._people[gone.item] == 0]] = 0  # whatever rounding left
+        if self._by_item is not None:
+            items, uses = self._uses(gone)
+            self._by_item.remove(
+                distinct(items), since, lambda held, rows: one_to_one(held, rows, uses)
+            )
+        if self.latest in gone.time:
+            events, start, stop = self.by_user
+            self.latest = int(events.time[stop[stop > start] - 1].max(initial=NO_TIME))
+        return gone
+
+    def forget(self, user: int) -> Log:
+        """Take out a user's attributes and events. Pass the events to `Scorer.forget`."""
         self._catalogue.user_tokens[user] = -1
-        # Counted afresh, since subtraction would leave a trace of the user in rounding errors.
-        rest = self.everything()
-        self._popularity = np.bincount(rest.item, rest.weight, self.n_items).astype(np.float64)
-        self.latest = int(rest.time.max(initial=NO_TIME))
+        events, start, stop = self.by_user
+        return self.withdraw(events.take(np.arange(start[user], stop[user])))
+
+    def _interest(self, log: Log) -> Array:
+        """The occasions that each row stands for, and 0 for a sign against its item."""
+        if not self.has_other_types:
+            return log.occasions
+        return log.occasions * ~self.has_flag(log.event, NEGATIVE)
+
+    def _uses(self, log: Log) -> tuple[Array, Uses]:
+        kept = self._interest(log) > 0
+        return log.item[kept], Uses(log.user[kept], log.item[kept], log.time[kept])
+
+    def _count_people(self, users: Array, sign: int) -> None:
+        events, start, stop = self.past(users)
+        count_once_per_user(events.item, start, stop, sign, self._people)
+
+
+@kernel
+def count_once_per_user(items: Array, start: Array, stop: Array, sign: int, counts: Array) -> None:
+    """Add `sign` to the count of each item in each span of `items`, once for a span."""
+    seen = np.zeros(len(counts), np.bool_)
+    for n in range(len(start)):
+        for item in items[start[n] : stop[n]]:
+            if not seen[item]:
+                counts[item] += sign
+                seen[item] = True
+        for item in items[start[n] : stop[n]]:
+            seen[item] = False
+
+
+def one_to_one(events: Rows, rows: Array, wanted: Rows) -> Array:
+    """Marks one of these rows of `events` for each wanted event that equals it."""
+    marks = among(events.user[rows], wanted.user)
+    held, size = take_rows(events, rows[marks]), np.count_nonzero(marks)
+    names = [
+        name for name in ("user", "item", "time", "id", "event", "weight") if hasattr(held, name)
+    ]
+    columns = [np.append(getattr(held, name), getattr(wanted, name)) for name in names]
+    _, kind = distinct_rows(np.column_stack([c.view(f"i{c.itemsize}") for c in columns]))
+    order, occurrence = grouped(kind[:size]), np.empty(size, np.int64)
+    occurrence[order] = position_in_group(np.bincount(kind[:size]))
+    marks[marks] = occurrence < np.bincount(kind[size:], minlength=len(kind))[kind[:size]]
+    return marks

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from whenwhere.data.ordering import time_order
 from whenwhere.data.schema import NO_OFFSET as NO_OFFSET
 from whenwhere.data.schema import NO_TIME as NO_TIME
 from whenwhere.data.schema import STORED
-from whenwhere.util.arrays import Array, grouped
+from whenwhere.util.arrays import Array, with_room
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 SECOND = 10**9
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+TYPE_SLOTS = 256  # one for events without a type, then one for each type; the last serves the rest
 # Each column's value where nothing is known, in the column's type.
 BLANKS = {name: np.dtype(column.dtype).type(column.blank) for name, column in STORED.items()}
 _ONE_BLANK = {name: np.array([blank]) for name, blank in BLANKS.items()}
@@ -26,7 +28,7 @@ class Log(NamedTuple):
 
     user: Array
     item: Array
-    weight: Array  # how many events the row stands for
+    weight: Array  # the count as it was given; see `occasions`
     time: Array  # nanoseconds since 1970, UTC
     offset: Array  # seconds that the local clock is ahead of UTC
     lat: Array
@@ -63,6 +65,11 @@ class Log(NamedTuple):
     def has_place(self) -> bool:
         return not np.isnan(self.lat).all()
 
+    @property
+    def occasions(self) -> Array:
+        """How many uses each row stands for. A row with a time is one, whatever its count."""
+        return np.where(self.time == NO_TIME, self.weight, np.float32(1))
+
     def take(self, rows: Array | slice) -> "Log":
         if isinstance(rows, slice):
             return Log._make(column[rows] for column in self)
@@ -87,31 +94,8 @@ class Log(NamedTuple):
         return self.without("offset", "lat", "lon")._replace(context=self.context[:, :0])
 
     def order(self, keys: Array | None = None) -> Array:
-        """The rows in time order, within each key if keys are given.
-
-        Simultaneous events go by user and then item, so that the order of arrival never matters.
-        """
-        rows = np.arange(self.size)
-        if self.follows(slice(None, -1), slice(1, None)).any():
-            rows = np.argsort(self.time)
-            time = self.time[rows]
-            same = time[1:] == time[:-1]
-            tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-            instant = np.cumsum(np.append(0, ~same))[tied]
-            arrival = np.argsort(rows[tied])
-            for key in (self.item[rows[tied]] + 1, self.user[rows[tied]] + 1, instant):
-                arrival = arrival[grouped(key[arrival])]
-            rows[tied] = rows[tied][arrival]
-        return rows if keys is None else rows[grouped(keys[rows])]
-
-    def follows(self, rows: Array | slice, others: Array | slice) -> Array:
-        """Whether each of `rows` comes strictly after its counterpart in
-        `others`, in that order.
-        """
-        later = self.item[rows] > self.item[others]
-        for column in (self.user, self.time):
-            later = (column[rows] > column[others]) | ((column[rows] == column[others]) & later)
-        return later
+        """The rows in time order, within each key if keys are given. See `time_order`."""
+        return time_order(self, keys)
 
     def hour_of_week(self) -> Array:
         """Local hours since Monday 00:00; NaN where the clock is not known."""
@@ -121,16 +105,16 @@ class Log(NamedTuple):
         return np.where(self.offset == NO_OFFSET, np.nan, local % (7 * DAY) / HOUR)
 
     def counts(self, n_users: int, n_items: int) -> "csr_array":
-        """The sparse users x items matrix of summed weights, with sorted rows."""
+        """The sparse users x items matrix of summed occasions, with sorted rows."""
         from scipy.sparse import csr_array
 
-        return csr_array((self.weight, (self.user, self.item)), shape=(n_users, n_items))
+        return csr_array((self.occasions, (self.user, self.item)), shape=(n_users, n_items))
 
     def repeat_share(self) -> float:
-        """The share of events in which a user came back to an item."""
+        """The share of occasions on which a user came back to an item."""
         pairs = np.sort(self.user.astype(np.int64) << 32 | self.item)
         distinct = 1 + np.count_nonzero(np.diff(pairs))
-        return 1 - int(distinct) / float(np.maximum(self.weight, 1).sum(dtype=np.float64))
+        return 1 - int(distinct) / float(np.maximum(self.occasions, 1).sum(dtype=np.float64))
 
 
 class Catalogue(NamedTuple):
@@ -139,6 +123,8 @@ class Catalogue(NamedTuple):
     user_tokens: Array  # (users, slots) codes of attribute values; -1 in unused slots
     item_tokens: Array  # (items, slots)
     item_place: Array  # (items, 2) latitude and longitude; NaN where not known
+    # (TYPE_SLOTS,) what each type of event means, by its code plus 1. See `event_types`.
+    type_flags: Array = np.full(TYPE_SLOTS, 3, np.int8)
 
     @staticmethod
     def bare(n_users: int, n_items: int) -> "Catalogue":
@@ -151,6 +137,24 @@ class Catalogue(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.user_tokens), len(self.item_tokens)
+
+    def first(self, n_users: int, n_items: int) -> "Catalogue":
+        """Views of the first rows."""
+        return Catalogue(
+            self.user_tokens[:n_users],
+            self.item_tokens[:n_items],
+            self.item_place[:n_items],
+            self.type_flags,
+        )
+
+    def with_room(self, n_users: int, n_items: int) -> "Catalogue":
+        """With at least this many rows. Nothing is known of the new ones."""
+        return Catalogue(
+            with_room(self.user_tokens, n_users, -1),
+            with_room(self.item_tokens, n_items, -1),
+            with_room(self.item_place, n_items, np.nan),
+            self.type_flags,
+        )
 
 
 class Dataset(NamedTuple):

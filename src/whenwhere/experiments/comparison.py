@@ -19,7 +19,7 @@ from whenwhere.experiments.protocol import Prepared, Protocol
 from whenwhere.experiments.records import Records, versions
 from whenwhere.experiments.results import Comparison
 from whenwhere.model import Model, Run
-from whenwhere.models import DEFAULT, configure
+from whenwhere.models import DEFAULT, configure, is_built_in
 from whenwhere.recommender.changing import Recommender
 from whenwhere.recommender.fitting import as_events
 from whenwhere.util.notes import say
@@ -63,12 +63,21 @@ def compare(
             "compare", events, prepared.protocol, data=dataset_statistics(events), runs=runs
         )
         execute = stack.enter_context(executor(prepared, ray, isolate))
-        carry_out(records, execute, _run, runs, device, isolate or ray is not None)
+        classes = {
+            (model.name, model_key(model).get("class")): type(model) for model in chosen.values()
+        }
+        carry_out(records, execute, _run, runs, classes, device, isolate or ray is not None)
         return Comparison.load(records.folder)
 
 
 def run_key(model: Model, seed: int) -> dict[str, Any]:
-    return {"model": model.name, "settings": model.model_dump(mode="json"), "seed": seed}
+    return model_key(model) | {"settings": model.model_dump(mode="json"), "seed": seed}
+
+
+def model_key(model: Model) -> dict[str, str]:
+    """What tells a model's runs from another's. A user's class may have a built-in one's name."""
+    own = {} if is_built_in(model) else {"class": type(model).__qualname__}
+    return {"model": model.name} | own
 
 
 def carry_out(
@@ -110,10 +119,11 @@ def _labelled(models: Sequence[str | Model] | Mapping[str, str | Model]) -> dict
 
 
 def _run(
-    prepared: Prepared, job: tuple[dict[str, Any], str, bool]
+    prepared: Prepared, job: tuple[dict[str, Any], dict[Any, type[Model]], str, bool]
 ) -> tuple[dict[str, Any], pl.DataFrame]:
-    key, device, alone = job
-    recommender = prepared.fit(configure(key["model"], key["settings"]), Run(key["seed"], device))
+    key, classes, device, alone = job
+    model = classes[key["model"], key.get("class")](**key["settings"])
+    recommender = prepared.fit(model, Run(key["seed"], device))
     memory = peak_gib() if alone else None
     result, table = recorded(recommender, prepared.measure(recommender))
     return result | {

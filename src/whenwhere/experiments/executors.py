@@ -2,16 +2,15 @@
 
 import copy
 import logging
-import pickle
-import subprocess
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 from whenwhere.errors import WhenwhereError
+from whenwhere.models import ADDED
 from whenwhere.util.notes import quietly
+from whenwhere.util.processes import call_in_process
 
 
 class Failure(NamedTuple):
@@ -42,33 +41,23 @@ def executor(shared: Any, ray: str | None = None, isolate: bool = False) -> Iter
         with _cluster(ray) as library:
             yield partial(_on_ray, library, library.put(shared))
     elif isolate:
-        yield partial(_in_processes, pickle.dumps(shared, pickle.HIGHEST_PROTOCOL))
+        yield partial(_in_processes, shared)
     else:
         yield lambda work, jobs: ((n, attempt(work, shared, job)) for n, job in enumerate(jobs))
 
 
-def _in_processes(shared: bytes, work: Work, jobs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-    # Not multiprocessing, which would run the caller's script again in each process.
-    command = [sys.executable, "-P", "-c", f"from {__name__} import _child; _child()"]
+def _in_processes(shared: Any, work: Work, jobs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
     for n, job in enumerate(jobs):
-        child = subprocess.run(
-            command, input=shared + pickle.dumps((work, job)), stdout=subprocess.PIPE, check=False
-        )
-        cause = (
-            "was killed, most likely for lack of memory"
-            if child.returncode == -9
-            else f"ended with status {child.returncode}"
-        )
-        yield (
-            n,
-            Failure(f"Its process {cause}.") if child.returncode else pickle.loads(child.stdout),
-        )
+        try:
+            yield n, call_in_process(_attempt_elsewhere, dict(ADDED), work, shared, job)
+        except WhenwhereError as error:
+            yield n, Failure(str(error))
 
 
-def _child() -> None:
-    results, sys.stdout = sys.stdout.buffer, sys.stderr
-    shared, (work, job) = pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)
-    pickle.dump(attempt(work, shared, job), results)
+def _attempt_elsewhere(added: dict[str, Any], work: Work, shared: Any, job: Any) -> Any:
+    """`attempt`, in a process that does not yet know the models that the user has registered."""
+    ADDED.update(added)
+    return attempt(work, shared, job)
 
 
 @contextmanager
@@ -92,9 +81,9 @@ def _cluster(address: str) -> Iterator[Any]:
             ray.shutdown()
 
 
-def _remote_attempt(work: Work, shared: Any, job: Any) -> Any:
+def _remote_attempt(added: dict[str, Any], work: Work, shared: Any, job: Any) -> Any:
     # Arrays from Ray's store are read-only.
-    return attempt(work, copy.deepcopy(shared), job)
+    return _attempt_elsewhere(added, work, copy.deepcopy(shared), job)
 
 
 def _on_ray(ray: Any, shared: Any, work: Work, jobs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
@@ -106,7 +95,7 @@ def _on_ray(ray: Any, shared: Any, work: Work, jobs: Sequence[Any]) -> Iterator[
         if node["Alive"] and node["Resources"].get("CPU")
     )
     remote = ray.remote(num_cpus=cores, max_retries=3, max_calls=1)(_remote_attempt)
-    pending = {remote.remote(work, shared, job): n for n, job in enumerate(jobs)}
+    pending = {remote.remote(dict(ADDED), work, shared, job): n for n, job in enumerate(jobs)}
     while pending:
         (done,), _ = ray.wait(list(pending))
         try:

@@ -9,7 +9,7 @@ from whenwhere.data.splits import TEST, TRAIN, VALID, assign, k_core
 from whenwhere.experiments.evaluation import Evaluation, evaluate
 from whenwhere.model import Model, Run
 from whenwhere.recommender.changing import Recommender
-from whenwhere.recommender.fitting import fit_with
+from whenwhere.recommender.training import fit_with
 
 _REPLAYED = 3000
 

@@ -20,6 +20,7 @@ from optuna.distributions import (
 from whenwhere.data.events import Events
 from whenwhere.data.io.sources import Source
 from whenwhere.errors import WhenwhereError
+from whenwhere.experiments.comparison import model_key
 from whenwhere.experiments.executors import Failure, executor
 from whenwhere.experiments.protocol import Prepared, Protocol
 from whenwhere.experiments.records import Records, versions, write_json
@@ -98,12 +99,13 @@ def tune(
                 else []
             )
             keys = [
-                {"model": base.name, "settings": fixed | more, "seed": seed}
+                model_key(base) | {"settings": fixed | more, "seed": seed}
                 for more in [trial.params for trial in asked] or [{}]
             ]
             due = [key for key in keys if records.find(key) is None]
             jobs = [
-                (key, device, _medians(outcomes), deadline if outcomes else np.inf) for key in due
+                (type(base), key, device, _medians(outcomes), deadline if outcomes else np.inf)
+                for key in due
             ]
             for n, result in execute(_trial, jobs):
                 if result is not None:
@@ -174,11 +176,11 @@ def _medians(outcomes: list[dict[str, Any]]) -> list[float]:
 
 
 def _trial(
-    prepared: Prepared, job: tuple[dict[str, Any], str, list[float], float]
+    prepared: Prepared, job: tuple[type[Model], dict[str, Any], str, list[float], float]
 ) -> dict[str, Any] | None:
     """The trial's outcome; None if time ran out."""
-    key, device, medians, deadline = job
-    model = configure(key["model"], key["settings"])
+    kind, key, device, medians, deadline = job
+    model = kind(**key["settings"])
     curve: list[float] = []
 
     def watch(score: float | None) -> None:

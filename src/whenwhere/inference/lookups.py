@@ -6,10 +6,10 @@ import numpy as np
 
 from whenwhere.data.contexts import CELL_DEGREES, CELL_ROW, cell_of
 from whenwhere.data.geo import KM_PER_DEGREE
-from whenwhere.data.log import DAY, HOUR, NO_OFFSET, SECOND, Log
+from whenwhere.data.log import DAY, HOUR, NO_OFFSET, NO_TIME, SECOND, Log
 from whenwhere.data.timelines import Spans
 from whenwhere.util.arrays import Array, grouped, offsets
-from whenwhere.util.jit import inlined, inner, kernel
+from whenwhere.util.jit import inlined, inner, interpreted, kernel
 
 NEVER = np.iinfo(np.int64).max
 BUCKETS = 1 << 16  # cells and context values share buckets by hash; readers check what they find
@@ -21,7 +21,7 @@ def bucket(key: int) -> int:
 
 
 def buckets_of(keys: Array) -> Array:
-    return np.asarray(bucket.py_func(keys.astype(np.int64)))  # type: ignore[attr-defined]
+    return np.asarray(interpreted(bucket)(keys.astype(np.int64)))
 
 
 def shelves(place: Array) -> tuple[Array, Array]:
@@ -77,6 +77,12 @@ def km_squared(lat: float, lon: float, other_lat: float, other_lon: float, east:
 
 
 @inlined
+def occasions_of(events: Log, row: int) -> float:
+    """`Log.occasions` for one row."""
+    return float(events.weight[row]) if events.time[row] == NO_TIME else 1.0
+
+
+@inlined
 def hour_of(events: Log, row: int) -> float:
     if events.offset[row] == NO_OFFSET:
         return math.nan
@@ -102,7 +108,7 @@ def first_from(times: Array, low: int, high: int, time: float) -> int:
 
 
 @inlined
-def visible(lists: Spans, key: int, before: int) -> tuple[int, int]:
+def visible(lists: Spans[Log], key: int, before: int) -> tuple[int, int]:
     """The rows of a key's list that exist at the cut-off."""
     start, stop = lists.start[key], lists.stop[key]
     return start, stop if before == NEVER else first_from(lists.events.time, start, stop, before)

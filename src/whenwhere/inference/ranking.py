@@ -4,6 +4,7 @@ import numpy as np
 
 from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer
 from whenwhere.inference.scorers.counting import Popularity
+from whenwhere.inference.typed_events import as_untyped, without_dislikes
 from whenwhere.util.threads import in_blocks
 
 
@@ -14,10 +15,12 @@ def rank(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked
         return Ranked._make(np.empty((0, k), kind) for kind in (np.int32, np.float32, np.int8))
 
     def complete(some: Requests, their_filters: Filters) -> Ranked:
-        ranked = scorer.rank(some, their_filters, k)
+        their_filters = without_dislikes(scorer.history, some, their_filters)
+        plain = as_untyped(scorer.history, some, their_filters)
+        ranked = scorer.rank(*((some, their_filters) if scorer.reads_types else plain), k)
         short = (ranked.items[:, -1] < 0).nonzero()[0]
         if len(short):
-            _top_up(scorer, ranked, short, some.take(short), their_filters.take(short))
+            _top_up(scorer, ranked, short, plain[0].take(short), plain[1].take(short))
         return ranked
 
     block = scorer.block_size()

@@ -1,22 +1,23 @@
 """What a scorer is asked, and what it answers."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from whenwhere.data.history import History
 from whenwhere.data.log import Log
 from whenwhere.data.timelines import Spans
+from whenwhere.inference.cooccurrence import shared_user_cosine
 from whenwhere.inference.reasons import Reason
-from whenwhere.util.arrays import Array
+from whenwhere.util.arrays import Array, grouped, offsets, ranges
 from whenwhere.util.jit import kernel
 from whenwhere.util.topk import top_k
 
 
 class Requests(NamedTuple):
     asked: Log  # who asks (-1 if not known), when, where and in what context
-    past: Spans  # the events of whoever asks
+    past: Spans[Log]  # the events of whoever asks
     tokens: Array  # (requests, slots) their attributes
 
     @staticmethod
@@ -48,7 +49,17 @@ class Filters(NamedTuple):
     def take(self, rows: Array | slice) -> "Filters":
         return self._replace(start=self.start[rows], stop=self.stop[rows])
 
-    def best(self, scores: Array, past: Spans, k: int) -> tuple[Array, Array]:
+    def denying(self, request: Array, items: Array) -> "Filters":
+        """With each of `items` also ruled out for the request of that number."""
+        if not len(items):
+            return self
+        sizes = self.stop - self.start
+        request = np.append(np.repeat(np.arange(len(sizes)), sizes), request)
+        denied = np.append(self.denied[ranges(self.start, sizes)], items)[grouped(request)]
+        bounds = offsets(np.bincount(request, minlength=len(sizes)))
+        return self._replace(denied=denied.astype(np.int32), start=bounds[:-1], stop=bounds[1:])
+
+    def best(self, scores: Array, past: Spans[Log], k: int) -> tuple[Array, Array]:
         """The best k allowed (items, scores) of each row. Overwrites parts of `scores`."""
         assert scores.shape[1] <= len(self.blocked)
         if not self.repeats:
@@ -92,7 +103,7 @@ def was_used(items: Array, past_items: Array, start: Array, stop: Array) -> Arra
     return used
 
 
-def with_repeats_marked(ranked: Ranked, past: Spans, filters: Filters) -> Ranked:
+def with_repeats_marked(ranked: Ranked, past: Spans[Log], filters: Filters) -> Ranked:
     if filters.repeats:
         ranked.reasons[was_used(ranked.items, past.events.item, past.start, past.stop)] = (
             Reason.USED
@@ -108,6 +119,8 @@ class Scorer(ABC):
     """
 
     history: History
+    # Whether it tells types of event apart. If not, it is shown only signs of interest.
+    reads_types: ClassVar[bool] = False
 
     def attach(self, history: History) -> None:
         """Start to follow this history. Raises ValueError if the arrays do not fit it."""
@@ -133,18 +146,16 @@ class Scorer(ABC):
     def describe(self, role: str, codes: Array) -> None:  # noqa: B027
         """Follow a change in the attributes of these users or items. `observe` comes next."""
 
-    def forget(self, user: int) -> None:
-        """Drop all that is held for a user, whom the history has just forgotten."""
-        self.attach(self.history)
+    def withdraw(self, log: Log) -> None:  # noqa: B027
+        """Follow the removal of events, which the history has just given up."""
+
+    def forget(self, user: int, events: Log) -> None:
+        """Drop all that is held for a user, whose events the history has just given up."""
+        self.withdraw(events)
 
     def similar(self, item: int) -> Array:
         """How alike each item is to this one; by default, the cosine of their sets of users."""
-        log, n_items = self.history.everything(), self.history.n_items
-        pairs = np.unique(log.user.astype(np.int64) << 32 | log.item)
-        users, items = pairs >> 32, pairs & 0xFFFFFFFF
-        shared = np.bincount(items[np.isin(users, users[items == item])], minlength=n_items)
-        degree = np.bincount(items, minlength=n_items)
-        return np.asarray(shared / np.sqrt(np.maximum(degree * degree[item], 1)))
+        return shared_user_cosine(self.history, item)
 
 
 def require(*conditions: object) -> None:

@@ -49,7 +49,7 @@ class GroundTruth(NamedTuple):
             self.asked.take(requests), request, self.item[ranges(first, last - first)]
         )
 
-    def had_before(self, by_user: Spans) -> Array:
+    def had_before(self, by_user: Spans[Log]) -> Array:
         """Which wanted items are among the events of their user."""
         users = distinct(self.asked.user)
         users = users[(users >= 0) & (users < len(by_user.start))]

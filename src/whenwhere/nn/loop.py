@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from whenwhere.errors import WhenwhereError
 from whenwhere.model import Model, Run, check_device, setting
+from whenwhere.util.resources import cores
 
 _EXPLOSION = 1000  # a loss this many times its first value is not coming back
 
@@ -44,6 +45,7 @@ def choose_device(name: str) -> torch.device:
         raise WhenwhereError(
             "device='cuda' was asked for, but PyTorch finds no GPU. Use 'cpu' or 'auto'."
         )
+    torch.set_num_threads(min(torch.get_num_threads(), cores()))  # it counts the host's cores
     if name == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
     torch.cuda.init()

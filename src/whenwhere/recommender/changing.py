@@ -95,8 +95,7 @@ class Recommender(Asking):
         with self.lock:
             code = self._names.users.code(user)
             if code >= 0:
-                self._history.forget(code)
-                self.fitted.scorer.forget(code)
+                self.fitted.scorer.forget(code, self._history.forget(code))
                 self._names.users.remove(code)
         return code >= 0
 

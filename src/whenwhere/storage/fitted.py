@@ -8,7 +8,7 @@ from whenwhere.data.coding import Coding
 from whenwhere.data.events import Names
 from whenwhere.data.history import History
 from whenwhere.data.io.sources import Fingerprint
-from whenwhere.data.log import Log
+from whenwhere.data.log import TYPE_SLOTS, Log
 from whenwhere.data.vocabulary import Vocabulary
 from whenwhere.inference.scorer import Scorer, require
 from whenwhere.storage.model_file import MALFORMED, damaged, read_model_file, write_model_file
@@ -61,6 +61,7 @@ class Fitted:
             log = Log.of(len(events["context"]), **events)
             require(
                 catalogue.shape == (len(names.users), len(names.items)),
+                catalogue.type_flags.shape == (TYPE_SLOTS,),
                 catalogue.item_place.shape == (len(names.items), 2),
                 log.context.shape[1] == len(contexts),
                 all(len(column) == log.size for column in log),

@@ -35,7 +35,7 @@ class Usage(NamedTuple):
     ) -> "Usage":
         _, row = distinct_rows(np.column_stack([log.user, context_parts(log, degrees, periods)]))
         _, events, triple = np.unique(row << 32 | log.item, return_index=True, return_inverse=True)
-        uses = np.bincount(triple, log.weight).astype(np.float32)
+        uses = np.bincount(triple, log.occasions).astype(np.float32)
         counts = Sparse(offsets(np.bincount(row[events])), log.item[events], uses, n_items)
         return Usage(counts, row[events], events)
 

@@ -1,14 +1,18 @@
 """Compiling kernels with Numba, and caching their machine code safely."""
 
 import hashlib
+import os
 import re
+import stat
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -48,7 +52,37 @@ def _sources_digest(path: Path) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
+class _TemporaryFolder(InTreeCacheLocator):  # type: ignore[misc]
+    """For when neither the installation nor the home folder can be written to."""
+
+    def ensure_cache_path(self) -> None:
+        own = Path(tempfile.gettempdir(), f"whenwhere-kernels-{os.getuid()}")
+        own.mkdir(mode=0o700, exist_ok=True)
+        status = own.lstat()  # cached code is run, so nobody else may have been able to write it
+        if status.st_uid != os.getuid() or status.st_mode != stat.S_IFDIR | 0o700:
+            raise PermissionError(own)
+        self._cache_path = str(own / self.get_suitable_cache_subpath(self._py_file))
+        super().ensure_cache_path()
+
+
+class _ReadOnlyInstallation(InTreeCacheLocator):  # type: ignore[misc]
+    """The last resort. It loads what was compiled before, and each process compiles the rest."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _CacheFolders(CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = [
+        *CompileResultCacheImpl._locator_classes,
+        *[_TemporaryFolder] * hasattr(os, "getuid"),
+        _ReadOnlyInstallation,
+    ]
+
+
 class _KernelCache(FunctionCache):  # type: ignore[misc]
+    _impl_class = _CacheFolders
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # As a version, it is compared before the index is unpickled, which may name classes that
@@ -59,12 +93,18 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
         # Numba would first import its whole compiler, which takes a third of a short command's
         # time. Compiling still imports what it needs.
         rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
+        with suppress(OSError):
             return self._load_overload(sig, target_context)
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full or read-only disk only costs compiling again
+            super().save_overload(sig, data)
 
 
 def _cached(compiled: Any) -> Any:
-    compiled._cache = _KernelCache(compiled.py_func)
+    if not numba.config.DISABLE_JIT:
+        compiled._cache = _KernelCache(compiled.py_func)
     return compiled
 
 
@@ -101,3 +141,8 @@ def inner(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """An `inner` function that is small and hot. A call would copy every array of its arguments."""
     return _compiler(_nrt=False, no_cpython_wrapper=True, forceinline=True)(function)
+
+
+def interpreted(function: Function) -> Function:
+    """A kernel as plain Python, in which arithmetic on numbers also works on whole arrays."""
+    return cast(Function, getattr(function, "py_func", function))

@@ -1,6 +1,7 @@
-"""Notes and progress for people, on standard error.
+"""Notes and progress for people.
 
-The `whenwhere` logger's level silences both.
+Notes are INFO records of the `whenwhere` logger. While no handler is configured they are printed
+on standard error. Setting that logger's level to WARNING silences both notes and progress.
 """
 
 import logging
@@ -8,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -17,38 +19,36 @@ def printable(text: object) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
-class _Stderr(logging.Handler):
-    # Looks sys.stderr up each time, because progress bars and notebooks replace it.
-    def emit(self, record: logging.LogRecord) -> None:
-        print(printable(record.getMessage()), file=sys.stderr)
-
-
 _logger = logging.getLogger("whenwhere")
-_logger.addHandler(_Stderr())
-_logger.propagate = False
-if _logger.level == logging.NOTSET:
-    _logger.setLevel(logging.INFO)
+_is_quiet = ContextVar("quiet", default=False)
+
+
+def _prints() -> bool:
+    """Whether notes go straight to standard error, which they do until logging is configured."""
+    return not (_is_quiet.get() or _logger.hasHandlers() or _logger.level > logging.INFO)
 
 
 def say(text: str) -> None:
-    _logger.info("%s", text)
+    if _prints():
+        print(printable(text), file=sys.stderr)
+    elif not _is_quiet.get():
+        _logger.info("%s", printable(text))
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
     """Leave out the notes and progress of work that is one step of something larger."""
-    level = _logger.level
-    _logger.setLevel(logging.WARNING)
+    token = _is_quiet.set(True)
     try:
         yield
     finally:
-        _logger.setLevel(level)
+        _is_quiet.reset(token)
 
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[float], None]]:
     """A bar with the time left, on terminals only. Yields a function that takes the share done."""
-    if not (sys.stderr.isatty() and _logger.isEnabledFor(logging.INFO)):
+    if not (sys.stderr.isatty() and _prints()):
         yield lambda share: None
         return
     from rich.console import Console

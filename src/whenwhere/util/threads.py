@@ -4,24 +4,31 @@ Kernels release the interpreter lock and run on plain threads. Numba's own threa
 against those of BLAS and PyTorch, and its default one cannot be entered from two threads.
 """
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from whenwhere.util.resources import cores
+
 T = TypeVar("T")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+@contextmanager
+def within_cores() -> Iterator[None]:
+    """Keep BLAS, which counts the host's cores, within those that this process may use."""
+    libraries = ThreadpoolController().select(user_api="blas")
+    most = min([cores(), *(library.num_threads for library in libraries.lib_controllers)])
+    with libraries.limit(limits=most):
+        yield
 
 
 def in_blocks(work: Callable[[int, int], T], total: int, block: int) -> list[T]:

@@ -27,7 +27,7 @@ class OwnCounts(Scorer):
         past, popularity = requests.past, self.history.popularity
         owner, rows = past.flat()
         pairs, pair = np.unique(owner << 32 | past.events.item[rows], return_inverse=True)
-        counts, item = np.bincount(pair, past.events.weight[rows]), pairs & 0xFFFFFFFF
+        counts, item = np.bincount(pair, past.events.take(rows).occasions), pairs & 0xFFFFFFFF
         # Ranked by position, since a sum of count and popularity would round in 32 bits.
         position = np.empty(len(pairs), np.float32)
         position[np.lexsort((-item, popularity[item], counts))] = np.arange(len(pairs))

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from whenwhere.data.log import Log
 from whenwhere.data.timelines import Spans
 from whenwhere.util.arrays import Array
 from whenwhere.util.jit import kernel
 
 
-def summarise(past: Spans, vectors: Array, weights: Array) -> Array:
+def summarise(past: Spans[Log], vectors: Array, weights: Array) -> Array:
     """(requests, width + 1): the direction of the weighted sum of each past's items, then a 1.
 
     Items without a weight are left out, and a past with no others gives zeros.

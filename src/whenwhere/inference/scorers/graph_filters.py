@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from whenwhere.data.history import History
-from whenwhere.data.log import DAY
+from whenwhere.data.log import DAY, Log
 from whenwhere.data.timelines import Spans
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.inference.reasons import Reason
@@ -29,7 +29,7 @@ FLOOR = 0.1  # what the oldest events still weigh
 _SPARE = 8
 
 
-def history_rows(past: Spans, n_items: int, half_life: float | None) -> Sparse:
+def history_rows(past: Spans[Log], n_items: int, half_life: float | None) -> Sparse:
     """One row per request with a weight for each item had: 1, or less the longer ago."""
     rate = 0.0 if half_life is None else 1 / (half_life * DAY)
     return Sparse(
@@ -132,10 +132,10 @@ class Spectral(Scorer):
         require(self.graph.is_sound(), len(sizes) == 1, len(self.vectors) <= history.n_items)
         self._transpose = Sparse.of(self.graph.scipy().T)
 
-    def forget(self, user: int) -> None:
+    def forget(self, user: int, events: Log) -> None:
         kept = self.row_user != user
         self.graph, self.row_user = Sparse.of(self.graph.scipy()[kept]), self.row_user[kept]
-        super().forget(user)
+        self.attach(self.history)
 
     def block_size(self) -> int:
         return 64

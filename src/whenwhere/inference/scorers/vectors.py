@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from whenwhere.data.event_types import NEGATIVE
 from whenwhere.data.history import History
 from whenwhere.data.log import Log
 from whenwhere.inference.reasons import Reason
@@ -19,9 +20,11 @@ from whenwhere.inference.scorers.fold_in import learn_mapping, mapped, summarise
 from whenwhere.inference.scorers.pair_networks import Link
 from whenwhere.inference.search import approximate
 from whenwhere.inference.search.approximate import Quantised
+from whenwhere.inference.search.exact import product
 from whenwhere.inference.search.strategy import Search
 from whenwhere.util.arrays import Array, unit_rows, with_room
 from whenwhere.util.jit import kernel
+from whenwhere.util.processes import openmp_runtimes_clash
 
 
 def _empty() -> Array:
@@ -71,7 +74,8 @@ class Vectors(Scorer):
             self.item_events > 0, np.maximum(self.item_events, 1) ** -0.5, 0
         ).astype(np.float32)
         self._items, self._unscored = self.items, self.item_events == 0
-        self.search = Search(self.items, self.item_events > 0, self.index)
+        index = None if openmp_runtimes_clash() else self.index  # the index needs Faiss
+        self.search = Search(self.items, self.item_events > 0, index)
         self._columns = self.items.T.copy() if self.link else _empty()
         self._fans: dict[int, Array] = {}  # of each new item: summed user directions, then a count
         if (
@@ -95,7 +99,8 @@ class Vectors(Scorer):
         self.item_mapping = learn_mapping(summaries, self.items)
 
     def _build_index(self) -> None:
-        if self.link is None and np.count_nonzero(self.item_events) >= approximate.FROM_ITEMS:
+        is_large = np.count_nonzero(self.item_events) >= approximate.FROM_ITEMS
+        if is_large and self.link is None and not openmp_runtimes_clash():
             users = np.flatnonzero(self.user_events)
             users = users[:: len(users) // 300 + 1]
             past, filters = self.history.past(users), Filters.of(len(users), True, self._unscored)
@@ -117,7 +122,8 @@ class Vectors(Scorer):
 
     def observe(self, log: Log) -> None:
         new = log.take(self.untrained(log.item) & (log.user < len(self.users)))
-        new = new.take(self.user_events[new.user] > 0)
+        is_interest = ~self.history.has_flag(new.event, NEGATIVE)
+        new = new.take((self.user_events[new.user] > 0) & is_interest)
         if not new.size:
             return
         items, which = np.unique(new.item, return_inverse=True)
@@ -126,7 +132,7 @@ class Vectors(Scorer):
             sums,
             which,
             np.column_stack([unit_rows(self.users[new.user]), np.ones(new.size)])
-            * new.weight[:, None],
+            * new.occasions[:, None],
         )
         for row, item in enumerate(items.tolist()):
             sums[row] = self._fans[item] = self._fans.get(item, 0) + sums[row]
@@ -149,10 +155,14 @@ class Vectors(Scorer):
                 self._columns = self._items.T.copy()
             self._columns[:, items] = self._items[items].T
 
-    def forget(self, user: int) -> None:
+    def withdraw(self, log: Log) -> None:
+        if self.untrained(log.item).any():  # their vectors came from these events
+            self.attach(self.history)
+
+    def forget(self, user: int, events: Log) -> None:
         if user < len(self.users):
             self.users[user] = self.explained[user] = self.user_events[user] = 0
-        super().forget(user)
+        self.withdraw(events)
 
     def queries(self, requests: Requests) -> Array:
         """Each request's vector; zeros where nothing is known to make one from."""
@@ -199,8 +209,18 @@ class Vectors(Scorer):
     def similar(self, item: int) -> Array:
         if item >= len(self._items) or self._unscored[item]:
             return super().similar(item)
-        directions = unit_rows(self._items[: self.history.n_items])
-        return np.where(self._unscored[: len(directions)], -1, directions @ directions[item])
+        likeness = cosines(self._items[: self.history.n_items], item)
+        return np.where(self._unscored[: len(likeness)], -1, likeness)
+
+
+@kernel
+def cosines(vectors: Array, item: int) -> Array:
+    """Of every row with one of them. Rows of zeros get 0."""
+    result, length = np.empty(len(vectors), np.float32), product(vectors[item], vectors[item])
+    for row in range(len(vectors)):
+        lengths = max(np.sqrt(length * product(vectors[row], vectors[row])), 1e-24)
+        result[row] = product(vectors[row], vectors[item]) / lengths
+    return result
 
 
 @kernel

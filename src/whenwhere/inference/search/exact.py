@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whenwhere.data.log import Log
 from whenwhere.data.timelines import Spans
 from whenwhere.inference.scorer import Filters
 from whenwhere.inference.search.simd import LANES, lowest_bit, scan
@@ -87,7 +88,7 @@ def best_products(
     tiles: Tiles,
     listed: Array,
     always: Array,
-    past: Spans,
+    past: Spans[Log],
     filters: Filters,
     k: int,
 ) -> tuple[Array, Array, Array]:

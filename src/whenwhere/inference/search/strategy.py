@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from whenwhere.data.log import Log
 from whenwhere.data.timelines import Spans
 from whenwhere.inference.scorer import Filters
 from whenwhere.inference.search.approximate import K, Quantised
@@ -34,19 +35,23 @@ class Search:
     def _no_tiles(self) -> Tiles:
         return Tiles.of(self.vectors[:0], np.empty(0, np.int64))
 
-    def exact(self, queries: Array, past: Spans, filters: Filters, k: int) -> tuple[Array, Array]:
+    def exact(
+        self, queries: Array, past: Spans[Log], filters: Filters, k: int
+    ) -> tuple[Array, Array]:
         return best_products(
             queries, self.vectors, self._tiles, _NONE, self.folded, past, filters, k
         )[:2]
 
     def _among(
-        self, listed: Array, queries: Array, past: Spans, filters: Filters, k: int
+        self, listed: Array, queries: Array, past: Spans[Log], filters: Filters, k: int
     ) -> tuple[Array, Array, Array]:
         return best_products(
             queries, self.vectors, self._no_tiles, listed, self.folded, past, filters, k
         )
 
-    def best(self, queries: Array, past: Spans, filters: Filters, k: int) -> tuple[Array, Array]:
+    def best(
+        self, queries: Array, past: Spans[Log], filters: Filters, k: int
+    ) -> tuple[Array, Array]:
         """Each query's best k allowed (items, scores). A query of zeros gets none."""
         share = 1 - np.count_nonzero(filters.blocked) / (len(filters.blocked) + 1)
         if share <= _FEW:

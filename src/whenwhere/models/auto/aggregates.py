@@ -217,7 +217,7 @@ def sum_peers(
 
 @inlined
 def _sum_beside(
-    by_user: Spans, at: Moment, user: int, time: int, item: int, seed: int, sums: Accumulator
+    by_user: Spans[Log], at: Moment, user: int, time: int, item: int, seed: int, sums: Accumulator
 ) -> None:
     """What another user had just before and after one use of an item."""
     theirs = by_user.events

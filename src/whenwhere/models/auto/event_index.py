@@ -24,10 +24,10 @@ class Crowd(NamedTuple):
     week.
     """
 
-    by_user: Spans
-    by_item: Spans
-    by_cell: Spans
-    by_context: Spans
+    by_user: Spans[Log]
+    by_item: Spans[Log]
+    by_cell: Spans[Log]
+    by_context: Spans[Log]
     shelf: Array  # items with a listed position: `shelved[shelf[b]:shelf[b + 1]]` are in bucket b
     shelved: Array
     tokens: Array

@@ -94,7 +94,7 @@ def _examine(
     crowd: Crowd,
     pool: Pool,
     asked: Log,
-    past: Spans,
+    past: Spans[Log],
     clocks: Array,
     hours: Array,
     filters: Filters,

@@ -55,9 +55,14 @@ class AutoScorer(Scorer):
         for signal in self.signals:
             signal.describe(role, codes)
 
-    def forget(self, user: int) -> None:
+    def withdraw(self, log: Log) -> None:
         for signal in self.signals:
-            signal.forget(user)
+            signal.withdraw(log)
+        self._index = CrowdIndex(self.history, self.vectors, self.step)
+
+    def forget(self, user: int, events: Log) -> None:
+        for signal in self.signals:
+            signal.forget(user, events)
         self._index = CrowdIndex(self.history, self.vectors, self.step)
 
     def block_size(self) -> int:

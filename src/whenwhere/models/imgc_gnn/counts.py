@@ -7,8 +7,8 @@ import numpy as np
 
 from whenwhere.data.contexts import CELL_ROW
 from whenwhere.data.geo import KM_PER_DEGREE
-from whenwhere.data.history import History
-from whenwhere.data.log import HOUR, Log
+from whenwhere.data.history import History, one_to_one
+from whenwhere.data.log import HOUR, NO_TIME, Log
 from whenwhere.data.timelines import Spans, Timelines
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.inference.accumulator import FIRST, Accumulator, entry, reset
@@ -21,11 +21,12 @@ from whenwhere.inference.lookups import (
     fade,
     hour_of,
     km_squared,
+    occasions_of,
     shelves,
     visible,
 )
 from whenwhere.models.imgc_gnn.grid import Grid
-from whenwhere.util.arrays import Array
+from whenwhere.util.arrays import Array, distinct
 from whenwhere.util.jit import inner, lean_kernel
 
 N_COUNTS = 12
@@ -42,7 +43,7 @@ _CELL_EVENTS, _MOST_NEAR = 500, 100  # read per cell
 
 
 class Counts(NamedTuple):
-    in_cell: Spans
+    in_cell: Spans[Log]
     in_context: Sparse  # contexts x items: how many users, in training
     degrees: float
     period_of_hour: Array
@@ -64,6 +65,12 @@ class CountIndex:
 
     def observe(self, log: Log) -> None:
         self._by_cell.add(*by_cell(log, self._grid.degrees))
+
+    def withdraw(self, log: Log) -> None:
+        cells, placed = by_cell(log, self._grid.degrees)
+        self._by_cell.remove(
+            distinct(cells), NO_TIME, lambda held, rows: one_to_one(held, rows, placed)
+        )
 
     @property
     def counts(self) -> Counts:
@@ -113,7 +120,10 @@ def count(
         sums[_WAS_IN_CONTEXT] = max(sums[_WAS_IN_CONTEXT], same)
         if row >= until or row == skip:
             continue
-        weight, age = past.weight[row], (float(past.time[until - 1]) - float(past.time[row])) / HOUR
+        weight, age = (
+            occasions_of(past, row),
+            (float(past.time[until - 1]) - float(past.time[row])) / HOUR,
+        )
         recent = fade(age / 2000)
         sums[OWN] += weight
         sums[ROWS] += 1

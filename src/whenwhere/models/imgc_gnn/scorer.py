@@ -19,12 +19,12 @@ from whenwhere.inference.scorer import (
     with_repeats_marked,
 )
 from whenwhere.inference.scorers.fold_in import mapped
-from whenwhere.inference.scorers.vectors import Vectors
+from whenwhere.inference.scorers.vectors import Vectors, cosines
 from whenwhere.models.imgc_gnn import counts as c
 from whenwhere.models.imgc_gnn.grid import Grid
 from whenwhere.models.imgc_gnn.head import Head
 from whenwhere.models.imgc_gnn.tower import Tower
-from whenwhere.util.arrays import Array, unit_rows, with_room
+from whenwhere.util.arrays import Array, with_room
 
 
 @dataclass
@@ -72,10 +72,16 @@ class ImgcGnnScorer(Scorer):
                 self._index.describe()
             self._refresh(codes)
 
-    def forget(self, user: int) -> None:
-        self.warm.forget(user)
+    def withdraw(self, log: Log) -> None:
+        self.warm.withdraw(log)
+        if self._index is not None:
+            self._index.withdraw(log)
+        self._refresh(log.item)
+
+    def forget(self, user: int, events: Log) -> None:
+        self.warm.forget(user, events.take(slice(0)))
         self.towers["user"].forget(user)
-        super().forget(user)
+        self.withdraw(events)
 
     def _refresh(self, changed: Array) -> None:
         """Bring the vectors and first-layer parts of these items, and of any
@@ -200,8 +206,7 @@ class ImgcGnnScorer(Scorer):
         return ranked if self._index else with_repeats_marked(ranked, requests.past, filters)
 
     def similar(self, item: int) -> Array:
-        directions = unit_rows(self._items[: self.history.n_items])
-        return np.asarray(directions @ directions[item])
+        return cosines(self._items[: self.history.n_items], item)
 
 
 def _reasons(sums: Array, parts: Array, usual: int) -> Array:

@@ -10,7 +10,8 @@ from whenwhere.models.auto.ranker import Ranker
 from whenwhere.models.auto.training.examples import Examples
 from whenwhere.util.arrays import Array
 from whenwhere.util.jit import kernel
-from whenwhere.util.threads import cores
+from whenwhere.util.processes import call_in_process, openmp_runtimes_clash
+from whenwhere.util.resources import cores
 
 _DEPTH = 6
 _RIDGE = 60.0  # strong, or features that agree in the log but drift apart later get opposed weights
@@ -104,6 +105,14 @@ def boost(
     linear: Ranker, names: list[str], examples: Examples, held_out: Examples, trees: int, seed: int
 ) -> Ranker:
     """The linear ranker plus as many trees as lower the loss on `held_out`."""
+    arguments = linear, examples, held_out, trees, seed
+    grown = call_in_process(_grow, *arguments) if openmp_runtimes_clash() else _grow(*arguments)
+    return with_trees(linear, grown).bind(names)
+
+
+def _grow(
+    linear: Ranker, examples: Examples, held_out: Examples, trees: int, seed: int
+) -> list[dict[str, Any]]:
     import lightgbm
 
     def dataset(part: Examples, reference: Any = None) -> Any:
@@ -145,7 +154,7 @@ def boost(
         feval=held_out_loss,
         callbacks=[lightgbm.early_stopping(20, verbose=False)],
     )
-    return with_trees(linear, booster.dump_model()["tree_info"]).bind(names)
+    return booster.dump_model()["tree_info"]
 
 
 def with_trees(linear: Ranker, trees: list[dict[str, Any]]) -> Ranker:
