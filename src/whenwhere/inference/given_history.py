@@ -27,7 +27,7 @@ def with_given_history(
     return requests._replace(past=past), filters
 
 
-def _past(coding: Coding, history: History, user: int, own: Spans, given: Any) -> Spans:
+def _past(coding: Coding, history: History, user: int, own: Spans[Log], given: Any) -> Spans[Log]:
     """A request's past: the user's own events, if any, and those given with the request."""
     if is_table(given):
         frame = given.to_polars() if isinstance(given, Events) else as_frame(given)

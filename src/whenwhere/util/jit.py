@@ -143,6 +143,6 @@ def inlined(function: Function) -> Function:
     return _compiler(_nrt=False, no_cpython_wrapper=True, forceinline=True)(function)
 
 
-def interpreted(function: Function) -> Function:
+def interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel as plain Python, in which arithmetic on numbers also works on whole arrays."""
-    return cast(Function, getattr(function, "py_func", function))
+    return getattr(function, "py_func", function)
