@@ -14,13 +14,13 @@ from whenwhere.data.history import History
 from whenwhere.data.synthetic import ZONE
 from whenwhere.inference.lookups import NEVER
 from whenwhere.inference.scorer import Filters, Requests
-from whenwhere.models.auto.event_index import CrowdIndex
-from whenwhere.models.auto.feature_table import N_OWN_SUMS, F
-from whenwhere.models.auto.features import SUM_SCALE, examine
+from whenwhere.models.auto.event_index import EventIndex
+from whenwhere.models.auto.feature_table import N_OWN_SUMS, SUM_SCALE, F
+from whenwhere.models.auto.features import collect
 from whenwhere.models.auto.network import Network
 from whenwhere.models.auto.ranker import Ranker
 from whenwhere.models.auto.training.boosting import with_trees
-from whenwhere.models.auto.training.examples import Examples, Lesson, each_block
+from whenwhere.models.auto.training.examples import Examples, Sample, each_block
 from whenwhere.models.auto.training.network import gradients, learn_network
 from whenwhere.models.auto.training.stages import replay_stages
 
@@ -35,16 +35,16 @@ def data(parts):
 
 def replayed(log, catalogue, row):
     """The candidates and features that training sees for one event of the log."""
-    index = CrowdIndex(History(log, catalogue), np.empty((0, 0)), 50)
+    index = EventIndex(History(log, catalogue), np.empty((0, 0)), 50)
     (stage,) = replay_stages(log, index, [CUT], [], np.random.default_rng(0))
     asked = np.flatnonzero(
         (stage.ground_truth.asked.time == log.time[row])
         & (stage.ground_truth.asked.user == log.user[row])
     )
     (found,) = each_block(
-        [Lesson(stage, stage.ground_truth.take(asked), True)], lambda found, _: found
+        [Sample(stage, stage.ground_truth.take(asked), True)], lambda found, _: found
     )
-    return found, stage.crowd.vectors
+    return found, stage.event_index.vectors
 
 
 def test_changing_later_events_changes_no_earlier_feature(data):
@@ -66,11 +66,11 @@ def test_changing_later_events_changes_no_earlier_feature(data):
 def test_training_and_serving_see_the_same_features(data):
     trained, vectors = replayed(data.log, data.catalogue, PROBE)
     history = History(data.log.take(slice(CUT)), data.catalogue)
-    index = CrowdIndex(history, vectors, 50)
+    index = EventIndex(history, vectors, 50)
     for live in (history, index):
         live.observe(data.log.take(slice(CUT, PROBE)))
     request = Requests.of(data.log.take(np.array([PROBE])), history)
-    served = examine(
+    served = collect(
         index, [], request, Filters.of(1, True, np.zeros(history.n_items, bool)), np.array([NEVER])
     )
     np.testing.assert_array_equal(served.items, trained.items)

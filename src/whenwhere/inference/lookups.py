@@ -1,6 +1,7 @@
 """Finding events and items by place and time, for the scorers that count them per request."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def buckets_of(keys: Array) -> Array:
     return np.asarray(interpreted(bucket)(keys.astype(np.int64)))
 
 
-def shelves(place: Array) -> tuple[Array, Array]:
+def listed_by_cell(place: Array) -> tuple[Array, Array]:
     """Where each bucket of cells starts, and the items with a listed position, by bucket."""
     cells = cell_of(*place.T)
     placed = np.flatnonzero(cells >= 0)
@@ -108,7 +109,7 @@ def first_from(times: Array, low: int, high: int, time: float) -> int:
 
 
 @inlined
-def visible(lists: Spans[Log], key: int, before: int) -> tuple[int, int]:
+def visible(lists: Spans[Any], key: int, before: int) -> tuple[int, int]:
     """The rows of a key's list that exist at the cut-off."""
     start, stop = lists.start[key], lists.stop[key]
     return start, stop if before == NEVER else first_from(lists.events.time, start, stop, before)

@@ -15,10 +15,11 @@ from whenwhere.inference.lookups import (
     hour_of,
     hours_apart,
     km_squared,
+    occasions_of,
     visible,
 )
-from whenwhere.models.auto.event_index import Crowd
-from whenwhere.models.auto.feature_table import CROWD, GROUPS, OWN, PEER, TOKEN
+from whenwhere.models.auto.event_index import EventLists
+from whenwhere.models.auto.feature_table import CROWD, OWN, PEER, TOKEN, TOKEN_GROUPS
 from whenwhere.util.arrays import Array
 from whenwhere.util.jit import inlined, inner
 from whenwhere.util.topk import best_of
@@ -32,7 +33,7 @@ _CELL_EVENTS, _CELL_ITEMS, _CONTEXT_EVENTS = 150, 300, 400
 _LONGEST_PAUSE = 168.0  # hours
 
 
-class Moment(NamedTuple):
+class Request(NamedTuple):
     """One request, as numbers."""
 
     user: int
@@ -48,12 +49,12 @@ class Moment(NamedTuple):
 
 
 @inner
-def sum_own(past: Log, at: Moment, context: Array, own: Accumulator) -> None:
+def sum_own(past: Log, at: Request, context: Array, own: Accumulator) -> None:
     """Items enter `own` latest first."""
     steps, anchor, newer, active, basket = 0, -math.inf, 0.0, 0.0, 1
     idle = (at.now - float(past.time[at.last - 1])) / HOUR + 0.2 if at.last > at.first else 0.0
     for row in range(at.last - 1, max(at.first, at.last - OWN_EVENTS) - 1, -1):
-        sums, weight = own.sums[entry(own, past.item[row])], past.weight[row]
+        sums, weight = own.sums[entry(own, past.item[row])], occasions_of(past, row)
         age = (at.now - float(past.time[row])) / HOUR
         # Habits fade with the user's activity and not with absence, so a long pause counts as a
         # short one.
@@ -143,18 +144,18 @@ def combination(tokens: Array) -> int:
 
 @inlined
 def group_of(slot: int, slots: int) -> int:
-    return GROUPS - 1 if slot == slots else slot % (GROUPS - 1)
+    return TOKEN_GROUPS - 1 if slot == slots else slot % (TOKEN_GROUPS - 1)
 
 
 @inner
-def sum_tokens(own: Accumulator, tokens: Array, profile: Accumulator) -> None:
+def sum_tokens(own: Accumulator, tokens: Array, by_token: Accumulator) -> None:
     """The user's use of each attribute value."""
     for row in range(FIRST, own.size[0] if tokens.shape[1] else 0):
         of_item, used = tokens[own.keys[row]], own.sums[row]
         for slot in range(len(of_item) + 1):
             token = of_item[slot] if slot < len(of_item) else combination(of_item)
             if token >= 0:
-                sums = profile.sums[entry(profile, token)]
+                sums = by_token.sums[entry(by_token, token)]
                 sums[TOKEN.items] += 1
                 sums[TOKEN.lately] += used[OWN.last_months]
                 sums[TOKEN.at_hour] += used[OWN.hour_and_day_kind]
@@ -163,23 +164,23 @@ def sum_tokens(own: Accumulator, tokens: Array, profile: Accumulator) -> None:
 
 @inner
 def sum_peers(
-    crowd: Crowd,
-    at: Moment,
+    lists: EventLists,
+    at: Request,
     own: Accumulator,
     peers: Accumulator,
     sums: Accumulator,
-    spare: Array,
+    merit: Array,
     nothing: Array,
     best: Array,
     chosen: Array,
 ) -> None:
     """Find the users who share this one's latest items, and add up what they have had."""
-    uses, theirs = crowd.by_item.events, crowd.by_user.events
+    uses, theirs = lists.by_item.events, lists.by_user.events
     n_own = own.size[0] - FIRST
     for seed in range(min(n_own, _SEEDS)):
         # The first half are the latest items. The others are spread over the rest of the history.
         row = FIRST + seed + max(seed - _SEEDS // 2, 0) * max(n_own - _SEEDS, 0) // (_SEEDS // 2)
-        start, stop = visible(crowd.by_item, own.keys[row], at.before)
+        start, stop = visible(lists.by_item, own.keys[row], at.before)
         weight = (0.3 + own.sums[row, OWN.last_dozens]) ** 0.5 / (3 + stop - start) ** 0.5
         for use in range(stop - 1, max(start, stop - _SEED_EVENTS) - 1, -1):
             if uses.user[use] == at.user:
@@ -190,16 +191,16 @@ def sum_peers(
                 peer[PEER.likeness] += weight
             if seed < _CLOSE_SEEDS and stop - use <= _CLOSE_EVENTS:
                 _sum_beside(
-                    crowd.by_user, at, uses.user[use], uses.time[use], own.keys[row], seed, sums
+                    lists.by_user, at, uses.user[use], uses.time[use], own.keys[row], seed, sums
                 )
 
     n_peers = peers.size[0] - FIRST
     for n in range(n_peers):
-        start, stop = visible(crowd.by_user, peers.keys[FIRST + n], at.before)
-        spare[n] = peers.sums[FIRST + n, PEER.likeness] / (5 + stop - start) ** 0.3
-    best_of(spare[:n_peers], nothing, best[:PEERS], chosen[:PEERS])
+        start, stop = visible(lists.by_user, peers.keys[FIRST + n], at.before)
+        merit[n] = peers.sums[FIRST + n, PEER.likeness] / (5 + stop - start) ** 0.3
+    best_of(merit[:n_peers], nothing, best[:PEERS], chosen[:PEERS])
     for n in range(min(n_peers, PEERS)):
-        start, stop = visible(crowd.by_user, peers.keys[FIRST + chosen[n]], at.before)
+        start, stop = visible(lists.by_user, peers.keys[FIRST + chosen[n]], at.before)
         weight = (best[n] / best[0]) ** 1.5
         for row in range(max(start, stop - _PEER_EVENTS), stop):
             age, of_item = (
@@ -217,7 +218,7 @@ def sum_peers(
 
 @inlined
 def _sum_beside(
-    by_user: Spans[Log], at: Moment, user: int, time: int, item: int, seed: int, sums: Accumulator
+    by_user: Spans[Log], at: Request, user: int, time: int, item: int, seed: int, sums: Accumulator
 ) -> None:
     """What another user had just before and after one use of an item."""
     theirs = by_user.events
@@ -238,18 +239,18 @@ def _sum_beside(
 
 
 @inner
-def sum_nearby(crowd: Crowd, at: Moment, lat: float, lon: float, sums: Accumulator) -> None:
+def sum_nearby(lists: EventLists, at: Request, lat: float, lon: float, sums: Accumulator) -> None:
     """Events and listed items in a position's cell and the eight around it."""
-    events = crowd.by_cell.events
+    events = lists.by_cell.events
     for step in range(9):
         key = bucket_around(lat, lon, step)
-        start, stop = visible(crowd.by_cell, key, at.before)
+        start, stop = visible(lists.by_cell, key, at.before)
         for row in range(max(start, stop - _CELL_EVENTS), stop):
             away = km_squared(lat, lon, events.lat[row], events.lon[row], at.east)
             if away < 4:
                 weight = 0.2 + 0.8 * fade((at.latest - float(events.time[row])) / HOUR / 3000)
                 apart, of_item = (
-                    hours_apart(events.weight[row], at.hour, 24),
+                    hours_apart(events.hour[row], at.hour, 24),
                     sums.sums[entry(sums, events.item[row])],
                 )
                 of_item[CROWD.crowd_here] += weight * bell(away / 0.08)
@@ -257,22 +258,24 @@ def sum_nearby(crowd: Crowd, at: Moment, lat: float, lon: float, sums: Accumulat
                 of_item[CROWD.crowd_here_at_hour] += (
                     weight * bell(away / 0.15) * bell(apart * apart / 16)
                 )
-        for item in crowd.shelved[
-            crowd.shelf[key] : min(crowd.shelf[key + 1], crowd.shelf[key] + _CELL_ITEMS)
+        for item in lists.listed_items[
+            lists.listed_bounds[key] : min(
+                lists.listed_bounds[key + 1], lists.listed_bounds[key] + _CELL_ITEMS
+            )
         ]:
-            away = km_squared(lat, lon, crowd.place[item, 0], crowd.place[item, 1], at.east)
+            away = km_squared(lat, lon, lists.place[item, 0], lists.place[item, 1], at.east)
             if away < 4:
-                sums.sums[entry(sums, item)][CROWD.shelved] = bell(away / 0.08)
+                sums.sums[entry(sums, item)][CROWD.listed_nearby] = bell(away / 0.08)
 
 
 @inner
-def sum_in_context(crowd: Crowd, at: Moment, context: Array, sums: Accumulator) -> None:
+def sum_in_context(lists: EventLists, at: Request, context: Array, sums: Accumulator) -> None:
     """Events that share a value of the request's categorical context."""
-    events = crowd.by_context.events
+    events = lists.by_context.events
     for column in range(len(context)):
         if context[column] < 0:
             continue
-        start, stop = visible(crowd.by_context, bucket(column << 24 | context[column]), at.before)
+        start, stop = visible(lists.by_context, bucket(column << 24 | context[column]), at.before)
         # Without times a list is in the order of users, so it is sampled evenly, not from its end.
         stride = 1 + (stop - start) // _CONTEXT_EVENTS * int(
             stop > start and events.time[start] == events.time[stop - 1]
@@ -288,12 +291,12 @@ def sum_in_context(crowd: Crowd, at: Moment, context: Array, sums: Accumulator) 
 
 
 @inlined
-def affinity(profile: Accumulator, tokens: Array, shares: Array, total: float) -> float:
+def affinity(by_token: Accumulator, tokens: Array, shares: Array, total: float) -> float:
     """Roughly how much more than the crowd the user goes for items with these attributes."""
     result = 1.0
     for token in tokens:
         if token >= 0:
-            result *= (profile.sums[find(profile, token)][TOKEN.items] + 0.5) / (
+            result *= (by_token.sums[find(by_token, token)][TOKEN.items] + 0.5) / (
                 shares[token] * total + 0.5
             )
-    return math.sqrt(result * (1 + profile.sums[find(profile, combination(tokens))][TOKEN.items]))
+    return math.sqrt(result * (1 + by_token.sums[find(by_token, combination(tokens))][TOKEN.items]))

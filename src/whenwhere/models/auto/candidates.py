@@ -1,30 +1,52 @@
-"""Choosing the few hundred items that the ranker will look at."""
+"""Choosing the few hundred items that the ranker will look at.
+
+Each source gives some items a merit, and its best that are not yet chosen become candidates.
+"""
+
+import math
+from enum import IntEnum
 
 import numpy as np
 
 from whenwhere.inference.accumulator import FIRST
 from whenwhere.inference.lookups import bell, km_squared
-from whenwhere.models.auto.aggregates import Moment, affinity
-from whenwhere.models.auto.event_index import POOL_SIZE, Crowd, Pool
+from whenwhere.models.auto.aggregates import Request, affinity
+from whenwhere.models.auto.event_index import EventLists
 from whenwhere.models.auto.feature_table import CROWD, OWN
+from whenwhere.models.auto.trends import TRENDING_ITEMS, Trends
 from whenwhere.models.auto.workspace import Workspace, among_places, likeness
 from whenwhere.util.arrays import Array
-from whenwhere.util.jit import inner
+from whenwhere.util.jit import inlined, inner
 from whenwhere.util.topk import best_of
 
-# Items from each source: the user's own; then peers, items beside recent ones, peers just now,
-# nearby, in the context; then trending, to taste, with liked attributes, near usual places.
-_OWN = 200
-_CROWD = (50, 25, 8, 60, 30)
-_POOL = (20, 60, 50, 50)
-MOST = _OWN + sum(_CROWD) + sum(_POOL)
+
+class Source(IntEnum):
+    OWN_ITEMS = 0
+    # From other people's events.
+    PEERS = 1
+    BESIDE_RECENT = 2
+    PEERS_JUST_NOW = 3
+    USED_NEARBY = 4
+    USED_IN_CONTEXT = 5
+    # From the trending items.
+    TRENDING = 6
+    TO_TASTE = 7
+    LIKED_ATTRIBUTES = 8
+    TRENDING_NEARBY = 9
+
+
+_QUOTAS = (200, 50, 25, 8, 60, 30, 20, 60, 50, 50)  # the most from each source, in that order
+_VISITOR_QUOTA = 150  # from each trending source, for someone with no events
+MOST = sum(_QUOTAS)
+_MANY_OWN = 20  # items; where users come back, this many leave less room for the other sources
+_PLAINLY_TRENDING = 400  # how far down the trending items the source of that name looks
 
 
 @inner
 def choose(
-    crowd: Crowd,
-    pool: Pool,
-    at: Moment,
+    lists: EventLists,
+    trends: Trends,
+    at: Request,
     blocked: Array,
     repeats: bool,
     work: Workspace,
@@ -32,113 +54,90 @@ def choose(
     size: int,
 ) -> int:
     """Append allowed items to `out[:size]`, barring each. Returns the new size."""
-    own, others, spare = work.own, work.crowd, work.spare
+    own, others, placed = work.own, work.others, not math.isnan(at.lat)
     for row in range(FIRST, own.size[0]):
-        sums = own.sums[row]
-        spare[row - FIRST] = (
-            sums[OWN.last_months]
-            + sums[OWN.last_few]
-            + sums[OWN.near_hour]
-            + 20 * (sums[OWN.here] + sums[OWN.like_context])
-        )
-    size = _take(own.keys[FIRST : own.size[0]], _OWN, blocked, work, out, size)
-    # Where users come back to items, their own leave little room for the crowd's.
-    shrink = 3 if repeats and size >= 20 else 1
+        work.merit[row - FIRST] = _own_merit(own.sums[row])
+    size = _take(own.keys[FIRST : own.size[0]], _QUOTAS[0], blocked, work, out, size)
 
-    for source in range(len(_CROWD)):
+    shrink = 3 if repeats and size >= _MANY_OWN else 1
+    for source in range(Source.PEERS.value, Source.TRENDING.value):
         for row in range(FIRST, others.size[0]):
-            sums = others.sums[row]
-            if source == 0:
-                merit = sums[CROWD.peers_lately] + 0.2 * sums[CROWD.peers]
-            elif source == 1:
-                merit = sums[CROWD.beside_recent] + sums[CROWD.beside_last]
-            elif source == 2:
-                merit = sums[CROWD.peers_now]
-            elif source == 3:
-                merit = sums[CROWD.crowd_here] ** 0.5 + 2 * sums[CROWD.shelved]
-            else:
-                merit = sums[CROWD.crowd_context]
-            spare[row - FIRST] = merit
-        size = _take(
-            others.keys[FIRST : others.size[0]],
-            _CROWD[source] // _cut(source == 3, shrink, not np.isnan(at.lat)),
-            blocked,
-            work,
-            out,
-            size,
-        )
+            work.merit[row - FIRST] = _crowd_merit(source, others.sums[row])
+        # With a place, what is nearby matters most. Without, it is near the user's last place.
+        if source == Source.USED_NEARBY:
+            quota = _QUOTAS[source] // (1 if placed else 2 * shrink)
+        else:
+            quota = _QUOTAS[source] // (3 if placed else shrink)
+        size = _take(others.keys[FIRST : others.size[0]], quota, blocked, work, out, size)
 
-    reach = POOL_SIZE // (shrink if np.isnan(at.lat) else 5)
-    has_places, has_tokens, has_past = (
-        work.places[2, 0] > 0,
-        work.profile.size[0] > FIRST,
-        own.size[0] > FIRST,
-    )
-    for source in range(len(_POOL)):
-        if (
-            (source == 1 and not has_past)
-            or (source == 2 and not has_tokens)
-            or (source == 3 and not has_places and np.isnan(at.lat))
-        ):
-            continue
-        pooled = pool.items[: 400 if source == 0 else reach // 2 if source == 3 else reach]
-        for n, item in enumerate(pooled):
-            merit = pool.trend[n]
-            if source == 1:
-                merit *= likeness(crowd, item, work.taste[1]) ** 3
-            elif source == 2:
-                merit *= affinity(
-                    work.profile, crowd.tokens[item], pool.token_share, own.size[0] - FIRST
-                )
-            elif source == 3 and np.isnan(at.lat):
-                last = km_squared(
-                    work.places[0, 0],
-                    work.places[1, 0],
-                    pool.place[n, 0],
-                    pool.place[n, 1],
-                    at.east,
-                )
-                merit *= (
-                    among_places(
-                        work.places, work.places[2], pool.place[n, 0], pool.place[n, 1], at.east
-                    )
-                    + 4 * bell(last)
-                ) ** 2
-            elif source == 3:
-                merit *= bell(
-                    km_squared(at.lat, at.lon, pool.place[n, 0], pool.place[n, 1], at.east)
-                )
-            spare[n] = merit
-        size = _take(
-            pooled,
-            _POOL[source] // (shrink if np.isnan(at.lat) else 5) if has_past else 150,
-            blocked,
-            work,
-            out,
-            size,
-        )
+    shrink, has_past = 5 if placed else shrink, own.size[0] > FIRST
+    for source in range(Source.TRENDING.value, len(_QUOTAS)):
+        items = trends.items[: _depth(source, at, work, TRENDING_ITEMS // shrink)]
+        for n in range(len(items)):
+            work.merit[n] = trends.trend[n] * _fit(source, lists, trends, n, at, work)
+        quota = _QUOTAS[source] // shrink if has_past else _VISITOR_QUOTA
+        size = _take(items, quota, blocked, work, out, size)
     return size
 
 
+@inlined
+def _own_merit(sums: Array) -> float:
+    lately = sums[OWN.last_months] + sums[OWN.last_few] + sums[OWN.near_hour]
+    return lately + 20 * (sums[OWN.here] + sums[OWN.like_context])
+
+
+@inlined
+def _crowd_merit(source: int, sums: Array) -> float:
+    if source == Source.PEERS:
+        return sums[CROWD.peers_lately] + 0.2 * sums[CROWD.peers]
+    if source == Source.BESIDE_RECENT:
+        return sums[CROWD.beside_recent] + sums[CROWD.beside_last]
+    if source == Source.PEERS_JUST_NOW:
+        return sums[CROWD.peers_now]
+    if source == Source.USED_NEARBY:
+        return sums[CROWD.crowd_here] ** 0.5 + 2 * sums[CROWD.listed_nearby]
+    return sums[CROWD.crowd_context]
+
+
+@inlined
+def _depth(source: int, at: Request, work: Workspace, usual: int) -> int:
+    """How many of the trending items a source looks at; 0 if it has nothing to go by."""
+    if source == Source.TO_TASTE:
+        return usual if work.own.size[0] > FIRST else 0
+    if source == Source.LIKED_ATTRIBUTES:
+        return usual if work.tokens.size[0] > FIRST else 0
+    if source == Source.TRENDING_NEARBY:
+        return usual // 2 if work.places.weight[0] > 0 or not math.isnan(at.lat) else 0
+    return _PLAINLY_TRENDING
+
+
+@inlined
+def _fit(
+    source: int, lists: EventLists, trends: Trends, n: int, at: Request, work: Workspace
+) -> float:
+    """How well the nth trending item suits the request, as this source sees it."""
+    if source == Source.TO_TASTE:
+        return likeness(lists, trends.items[n], work.taste.lately) ** 3
+    if source == Source.LIKED_ATTRIBUTES:
+        tokens = lists.tokens[trends.items[n]]
+        return affinity(work.tokens, tokens, trends.token_share, work.own.size[0] - FIRST)
+    if source == Source.TRENDING_NEARBY:
+        lat, lon, places = trends.place[n, 0], trends.place[n, 1], work.places
+        if not math.isnan(at.lat):
+            return bell(km_squared(at.lat, at.lon, lat, lon, at.east))
+        from_last = km_squared(places.lat[0], places.lon[0], lat, lon, at.east)
+        return (among_places(places, places.weight, lat, lon, at.east) + 4 * bell(from_last)) ** 2
+    return 1.0
+
+
 @inner
-def _cut(nearby: bool, shrink: int, placed: bool) -> int:
-    """With a place, what is nearby matters most.
-
-    Without, nearby means near the user's last place.
-    """
-    if placed:
-        return 1 if nearby else 3
-    return 2 * shrink if nearby else shrink
-
-
-@inner
-def _take(items: Array, wanted: int, blocked: Array, work: Workspace, out: Array, size: int) -> int:
-    """Append the `wanted` items with the most merit in `work.spare`, if they have any."""
+def _take(items: Array, quota: int, blocked: Array, work: Workspace, out: Array, size: int) -> int:
+    """Append up to `quota` of the items, those with the most in `work.merit`."""
     for n, item in enumerate(items):
-        if not work.spare[n] > 0 or blocked[item] or work.barred[item]:
-            work.spare[n] = -np.inf
-    chosen = work.chosen[:wanted]
-    best_of(work.spare[: len(items)], work.nothing, work.best[:wanted], chosen)
+        if not work.merit[n] > 0 or blocked[item] or work.barred[item]:
+            work.merit[n] = -np.inf
+    chosen = work.chosen[:quota]
+    best_of(work.merit[: len(items)], work.nothing, work.best[:quota], chosen)
     for n in chosen:
         if n >= 0:
             out[size], work.barred[items[n]] = items[n], True

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from whenwhere.inference.reasons import Reason
-from whenwhere.models.auto.feature_table import N_FEATURES, F
-from whenwhere.models.auto.features import SUM_SCALE
+from whenwhere.models.auto.feature_table import N_FEATURES, SUM_SCALE, F
 from whenwhere.util.arrays import Array
 from whenwhere.util.jit import kernel
 

@@ -1,66 +1,202 @@
-"""Names for the columns of the tallies and of the feature table. Each field holds its own index."""
+"""Every feature that `auto`'s rankers can see. `docs/features.md` is generated from this table.
+
+A ranker sees log(1 + scale * value). A value is never negative, and is 0 where nothing is known.
+
+To add a feature, add a line here and compute it in `features.py`, or in `aggregates.py` if it is in
+one of the two groups of sums. A saved ranker names the features that it uses, so their names and
+meanings are part of the model format. To change a meaning, add a feature under a new name.
+"""
 
 from collections import namedtuple
-from typing import Any
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whenwhere.util.arrays import Array
 
 
-def _numbered(name: str, fields: str) -> Any:
-    kind: Any = namedtuple(name, fields, module=__name__)  # type: ignore[misc]
+class Feature(NamedTuple):
+    name: str
+    scale: float
+    meaning: str
+
+
+SUM_SCALE = 20  # so that a twentieth of an event still shows after log(1 + x)
+TOKEN_GROUPS = 5  # attribute slots fall into four groups; the fifth is all attributes together
+
+
+def _sum(name: str, meaning: str) -> Feature:
+    return Feature(name, SUM_SCALE, meaning)
+
+
+def _by_group(name: str, scale: float, meaning: str) -> list[Feature]:
+    slots = [f"Attribute slots {n + 1}, {n + 5}, ..." for n in range(TOKEN_GROUPS - 1)]
+    return [
+        Feature(f"{name}_{group}", scale, f"{which}: {meaning}")
+        for group, which in enumerate([*slots, "All attributes together"])
+    ]
+
+
+OWN_SUMS = [
+    _sum("count", "All of them."),
+    _sum("last_hours", "Fading over 12 hours."),
+    _sum("last_days", "Fading over 4 days."),
+    _sum("last_weeks", "Fading over 25 active days."),
+    _sum("last_months", "Fading over 125 active days."),
+    _sum("last_few", "Fading over 4 steps."),
+    _sum("last_dozens", "Fading over 40 steps."),
+    _sum("at_hour", "Within about an hour of this time of day."),
+    _sum("near_hour", "Within about 4 hours of this time of day."),
+    _sum("hour_and_day_kind", "Near this time of day, on a weekday or weekend as asked."),
+    _sum("same_weekday", "Within about 7 hours of this time of the week."),
+    _sum("on_the_dot", "Within about half an hour of this time of day."),
+    _sum("hour_lately", "Near this time of day, fading over 12 active days."),
+    _sum("weekly", "Within about 2 hours of this time of the week."),
+    _sum("in_small", "Each divided by the size of its basket."),
+    _sum("in_small_lately", "In small baskets, fading over 12 steps."),
+    _sum("in_small_at_hour", "In small baskets, near this time of day."),
+    _sum("follows", "Straight after the user's last item."),
+    _sum("follows_at_hour", "Straight after the user's last item, near this time of day."),
+    _sum("after_like_gap", "After a gap about as long as the present one."),
+    _sum("with_last", "Within 6 hours of an earlier use of the user's last item."),
+    _sum("here", "Within about 300 m of the request."),
+    _sum("near_here", "Within about 1 km of the request."),
+    _sum("here_at_hour", "Within about 400 m of the request, near this time of day."),
+    _sum("same_context", "With every context value of the request."),
+    _sum("like_context", "With some context values of the request."),
+]
+CROWD_SUMS = [
+    _sum("peers", "Peers who have had the item, by their likeness to the user."),
+    _sum("peers_lately", "The same, fading over 40 days."),
+    _sum("peers_now", "Peers' events, fading over 6 hours."),
+    _sum("beside_recent", "Within 3 events of others' uses of the user's last 5 items."),
+    _sum("beside_last", "Within 3 events of others' uses of the user's last item."),
+    _sum("after_last", "Straight after others' uses of the user's last item."),
+    _sum("crowd_here", "Within about 300 m of the request, or else of the user's last place."),
+    _sum("crowd_near", "Within about 1 km of the same point."),
+    _sum("crowd_here_at_hour", "Within about 400 m of it, near this time of day."),
+    _sum("crowd_context", "With context values of the request."),
+]
+HABITS = [
+    Feature("had", 1, "1 if the user has an event with the item."),
+    Feature("share", 200, "The item's share of the user's `count`."),
+    Feature("share_lately", 200, "Its share of the user's `last_dozens`."),
+    Feature("share_at_hour", 30, "The share of its use that is near this time of day."),
+    Feature("share_of_hour", 200, "Its share of the user's `hour_and_day_kind`."),
+    Feature("share_of_follows", 50, "Its share of the user's `follows`."),
+    Feature("share_of_gap", 200, "Its share of the user's `after_like_gap`."),
+    Feature("visits", 1, "The user's events with the item."),
+    Feature("hour_visits", 1, "Those within 90 minutes of this time of day."),
+    Feature("age", 1, "Hours since the latest, up to 1,000."),
+    Feature("steps_ago", 1, "Steps since the latest."),
+    Feature("first_age", 1, "Active hours since the first, up to 1,000."),
+    Feature("last_gap", 1, "Active hours between the latest two."),
+    Feature("usual_gap", 1, "The mean of the active hours between two."),
+    Feature("overdue", 10, "Active hours since the latest, over `usual_gap`."),
+    Feature("rate_since_first", 50, "Events per step since the first."),
+    Feature("steps_overdue", 5, "Steps since the latest, over the usual steps between two."),
+]
+ITEM = [
+    Feature("item_returns", 20, "How often its recent users come back to it."),
+    Feature("item_alone", 30, "How much of a basket it usually is."),
+    Feature("tokens_returns", 20, "How often users come back to items with its attributes."),
+    Feature("events", 1, "Its events."),
+    Feature("events_hour", 2, "Those of the log's last 3 hours."),
+    Feature("events_day", 2, "Those of the log's last day."),
+    Feature("events_week", 2, "Those of the log's last week."),
+    Feature("events_month", 2, "Those of the log's last 30 days."),
+    Feature("events_in_users_time", 1, "Those within 30 days of the user's latest event."),
+    Feature("item_idle", 1, "Hours since its latest event, up to 1,000."),
+    Feature("item_age", 1, "Hours since its first event, up to 1,000."),
+    Feature("unused", 1, "1 if it has no events."),
+    Feature("distinct_share", 10, "Different users per event, in its latest 40 events."),
+    Feature("users", 1, "`events` times `distinct_share`."),
+    Feature("users_lately", 10, "Different users in its latest 40 events, fading over 40 days."),
+    Feature("item_at_hour", 100, "The share of those events within about 2 hours of this time."),
+    Feature("item_near_hour", 100, "The share within about 5 hours of this time of day."),
+    Feature("item_day_kind", 100, "The share on a weekday or weekend, as asked."),
+]
+PLACE = [
+    Feature("placed", 1, "1 if the item has a position, listed or from its events."),
+    Feature("distance", 20, "Kilometres from the request."),
+    Feature("closeness", 1000, "1 at the request's position, fading over about 200 m."),
+    Feature("from_last", 10, "Kilometres from the user's last place."),
+    Feature("from_usual", 10, "Kilometres from the nearest of the user's latest 32 places."),
+    Feature("among_usual", 20, "How much the user has been within about 700 m of the item."),
+    Feature("among_at_hour", 20, "The same, at about this time of day."),
+]
+TASTE = [
+    Feature("taste", 10, "The cosine of its graph vector with that of all the user's items."),
+    Feature("taste_sharp", 1, "`taste` / (1.02 - `taste`), which tells close matches apart."),
+    Feature("taste_lately", 10, "The cosine with the user's latest dozens of items."),
+    Feature("taste_last", 10, "The cosine with the user's latest few items."),
+    Feature("tokens_at_hour", 100, "The share of the user's use at this hour with its attributes."),
+    Feature("tokens_last_few", 10, "`last_few`, summed over items with the same attributes."),
+    Feature("tokens_crowd_hour", 20, "How much more its attributes are used at this hour."),
+]
+REQUEST = [
+    Feature("user_events", 1, "The user's events."),
+    Feature("user_variety", 10, "Different items per event."),
+    Feature("user_idle", 1, "Hours since the user's latest event, up to 1,000."),
+    Feature("user_loyalty", 1, "`follows` plus `with_last`, summed over all items."),
+    Feature("clock_known", 1, "1 if the request has a time."),
+    Feature("hour", 1, "Local hours since 04:00."),
+    Feature("weekend", 1, "1 on a Saturday or Sunday."),
+    Feature("moved", 10, "Kilometres between the request and the user's last place."),
+]
+ATTRIBUTES = [
+    *_by_group("token_items", 300, "the share of the user's items that have the same values."),
+    *_by_group("token_lately", 300, "the same share, of the user's `last_months`."),
+    *_by_group("token_lift", 10, "the user's items with them, over what the crowd would have.")[
+        :-1
+    ],
+]
+SECTIONS = {
+    "Sums of the user's own events with the item": OWN_SUMS,
+    "Sums of other people's events with the item": CROWD_SUMS,
+    "The user's habit with the item": HABITS,
+    "The item": ITEM,
+    "Places": PLACE,
+    "Taste": TASTE,
+    "The request": REQUEST,
+    "Item attributes": ATTRIBUTES,
+}
+FEATURES = [feature for section in SECTIONS.values() for feature in section]
+# For each further model whose lists the ranker sees, under names such as `signal_0_rank`.
+SIGNAL = [
+    Feature("rank", 250, "1 / (2 + the item's place in the model's list of 250)."),
+    Feature("score", 3, "Its score above the list's last, over the fifth's above the last."),
+    Feature("spread", 10, "How far the list's scores spread, for their size."),
+]
+
+
+def _columns(name: str, features: Iterable[Feature], *others: str) -> Any:
+    """A named tuple in which each field holds its own index, as a constant for compiled code."""
+    kind: Any = namedtuple(name, [*(f.name for f in features), *others], module=__name__)  # type: ignore[misc]
     globals()[name] = kind  # Numba's cache finds the class by name
     return kind(*range(len(kind._fields)))
 
 
-# What a user's own events say about an item. The first of these are features as they stand.
-_OWN_SUMS = """
-    count last_hours last_days last_weeks last_months last_few last_dozens
-    at_hour near_hour hour_and_day_kind same_weekday on_the_dot hour_lately weekly
-    in_small in_small_lately in_small_at_hour
-    follows follows_at_hour after_like_gap with_last
-    here near_here here_at_hour same_context like_context
-"""
-OWN = _numbered(
-    "Own",
-    _OWN_SUMS + "visits hour_visits age active_age steps_ago previous_age first_age first_steps",
+F = _columns("FeatureColumns", FEATURES)
+# The columns of the accumulators. The sums that are features come first.
+OWN = _columns(
+    "OwnColumns",
+    OWN_SUMS,
+    *"visits hour_visits age active_age steps_ago previous_age first_age first_steps".split(),
 )
-N_OWN_SUMS = len(_OWN_SUMS.split())
-
-# What other people's events say about an item. Again the first are features.
-_CROWD_SUMS = """
-    peers peers_lately peers_now beside_recent beside_last after_last
-    crowd_here crowd_near crowd_here_at_hour crowd_context
-"""
-CROWD = _numbered("Crowd", _CROWD_SUMS + "shelved last_peer")
-N_CROWD_SUMS = len(_CROWD_SUMS.split())
-
-PEER = _numbered("Peer", "likeness seed")
-TOKEN = _numbered("Token", "items lately at_hour last_few")
-GROUPS = 5  # four groups of attribute slots, then all of an item's attributes together
-
-# A ranker names the features that it uses, so new ones may go anywhere. A feature's meaning is part
-# of the saved format: to change it, add one under a new name.
-F = _numbered(
-    "Feature",
-    _OWN_SUMS
-    + _CROWD_SUMS
-    + """
-    had share share_lately share_at_hour share_of_hour share_of_follows share_of_gap
-    visits hour_visits age steps_ago first_age last_gap usual_gap overdue rate_since_first
-    steps_overdue item_returns item_alone tokens_returns events events_hour events_day events_week
-    events_month events_in_users_time item_idle item_age unused distinct_share users users_lately
-    item_at_hour item_near_hour item_day_kind placed distance closeness from_last from_usual
-    among_usual among_at_hour taste taste_sharp taste_lately taste_last tokens_at_hour
-    tokens_last_few tokens_crowd_hour user_events user_variety user_idle user_loyalty clock_known
-    hour weekend moved
-    """
-    + " ".join(
-        f"{kind}_{group}"
-        for kind in ("token_items", "token_lately", "token_lift")
-        for group in range(GROUPS)
-    ),
-)
-N_FEATURES = len(F)
+CROWD = _columns("CrowdColumns", CROWD_SUMS, "listed_nearby", "last_peer")
+PEER = _columns("PeerColumns", [], "likeness", "seed")
+TOKEN = _columns("TokenColumns", [], "items", "lately", "at_hour", "last_few")
+N_FEATURES, N_OWN_SUMS, N_CROWD_SUMS = len(FEATURES), len(OWN_SUMS), len(CROWD_SUMS)
 
 
 def feature_names(n_signals: int) -> list[str]:
-    extra = [f"signal_{n}_{part}" for n in range(n_signals) for part in ("rank", "score", "spread")]
+    extra = [f"signal_{n}_{part.name}" for n in range(n_signals) for part in SIGNAL]
     return [*F._fields, *extra]
+
+
+@cache
+def feature_scales(n_signals: int) -> Array:
+    return np.array([feature.scale for feature in FEATURES + SIGNAL * n_signals], np.float32)

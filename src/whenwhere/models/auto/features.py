@@ -1,6 +1,6 @@
-"""Candidates and their features for requests. Training and serving both come through `examine`.
+"""Candidates and their features for requests. Training and serving both come through `collect`.
 
-Every feature is log(1 + x) of a magnitude x >= 0, and 0 where nothing is known.
+`feature_table` says what each feature means.
 """
 
 import math
@@ -16,22 +16,29 @@ from whenwhere.inference.accumulator import FIRST, entry, find, reset
 from whenwhere.inference.lookups import bell, fade, first_from, km_squared, visible
 from whenwhere.inference.scorer import Filters, Requests, Scorer
 from whenwhere.models.auto import aggregates, candidates
-from whenwhere.models.auto.aggregates import Moment
-from whenwhere.models.auto.event_index import HOUR_BINS, Crowd, CrowdIndex, Pool, own_clock
+from whenwhere.models.auto.aggregates import Request
+from whenwhere.models.auto.event_index import EventIndex, EventLists, own_clock
 from whenwhere.models.auto.feature_table import (
-    GROUPS,
     N_CROWD_SUMS,
     N_FEATURES,
     N_OWN_SUMS,
     OWN,
     TOKEN,
+    TOKEN_GROUPS,
     F,
+    feature_scales,
 )
-from whenwhere.models.auto.workspace import Workspace, among_places, likeness, summarise_user
+from whenwhere.models.auto.trends import HOUR_BINS, Trends
+from whenwhere.models.auto.workspace import (
+    USER_STAMPS,
+    Workspace,
+    among_places,
+    likeness,
+    summarise_user,
+)
 from whenwhere.util.arrays import Array
 from whenwhere.util.jit import inlined, inner, lean_kernel
 
-SUM_SCALE = 20  # so that a twentieth of an event still shows after log(1 + x)
 SIGNAL_DEPTH, _SIGNAL_CANDIDATES = 250, 80
 _ALL_ALLOWED = 400  # if no more items than this are allowed, every one is a candidate
 _ITEM_EVENTS = 40
@@ -41,7 +48,7 @@ _WINDOWS = (3 * HOUR, 24 * HOUR, 168 * HOUR, 720 * HOUR)
 _OLD = 1000
 
 
-class Examined(NamedTuple):
+class Candidates(NamedTuple):
     """Rows `bounds[n]:bounds[n + 1]` are the candidates of request n."""
 
     bounds: Array
@@ -49,18 +56,18 @@ class Examined(NamedTuple):
     features: Array  # (candidates, features)
 
 
-def examine(
-    index: CrowdIndex,
+def collect(
+    index: EventIndex,
     signals: Sequence[Scorer],
     requests: Requests,
     filters: Filters,
     before: Array,
-) -> Examined:
-    """Only events earlier than `before` are read. The requests must all fall to one pool."""
+) -> Candidates:
+    """Only events earlier than `before` are read. The requests must share their trends."""
     latest, boundary = index.clock(before)
     assert (boundary == boundary[:1]).all()
-    pool, asked, n_items = (
-        index.pool(int(boundary.max(initial=0))),
+    trends, asked, n_items = (
+        index.trends(int(boundary.max(initial=0))),
         requests.asked,
         index.history.n_items,
     )
@@ -74,25 +81,26 @@ def examine(
         given.append(np.tile(np.flatnonzero(~filters.blocked).astype(np.int32), (requests.size, 1)))
     extra = np.hstack(given)
     room = requests.size * (candidates.MOST + extra.shape[1])
-    found = Examined(
+    found = Candidates(
         np.zeros(requests.size + 1, np.int64),
         np.empty(room, np.int32),
         np.empty((room, N_FEATURES + 3 * len(signals)), np.float32),
     )
     clocks = np.stack([before, own_clock(asked.time, latest), latest])
     work = Workspace.of(n_items, index.vectors.shape[1])
-    _examine(index.crowd, pool, asked, requests.past, clocks, hours, filters, extra, work, found)
+    _collect(index.lists, trends, asked, requests.past, clocks, hours, filters, extra, work, found)
     items, features = found.items[: found.bounds[-1]], found.features[: found.bounds[-1]]
     for n, ranked in enumerate(listed):
         _describe_signal(found, ranked.items, ranked.scores, N_FEATURES + 3 * n, work)
+    features *= feature_scales(len(signals))
     features += 1
-    return Examined(found.bounds, items, np.log(features, out=features))
+    return Candidates(found.bounds, items, np.log(features, out=features))
 
 
 @lean_kernel
-def _examine(
-    crowd: Crowd,
-    pool: Pool,
+def _collect(
+    lists: EventLists,
+    trends: Trends,
     asked: Log,
     past: Spans[Log],
     clocks: Array,
@@ -100,13 +108,13 @@ def _examine(
     filters: Filters,
     extra: Array,
     work: Workspace,
-    found: Examined,
+    found: Candidates,
 ) -> None:
     for n in range(len(hours)):
         first, last, lat = past.start[n], past.stop[n], float(asked.lat[n])
         # A history given with the request may run past the log's end.
         now = float(max(clocks[1, n], past.events.time[last - 1]) if last > first else clocks[1, n])
-        at = Moment(
+        at = Request(
             asked.user[n] + 0,
             first,
             last,
@@ -118,27 +126,27 @@ def _examine(
             float(asked.lon[n]),
             0.0,
         )
-        for accumulator in (work.own, work.crowd, work.peers, work.profile):
+        for accumulator in (work.own, work.others, work.peers, work.tokens):
             reset(accumulator)
         at = _facing_east(at, lat)
         aggregates.sum_own(past.events, at, asked.context[n], work.own)
-        summarise_user(crowd, past.events, at, work)
-        at = _facing_east(at, float(work.places[0, 0]) if math.isnan(lat) else lat)
-        aggregates.sum_tokens(work.own, crowd.tokens, work.profile)
+        summarise_user(lists, past.events, at, work)
+        at = _facing_east(at, float(work.places.lat[0]) if math.isnan(lat) else lat)
+        aggregates.sum_tokens(work.own, lists.tokens, work.tokens)
         if not math.isnan(lat):
-            aggregates.sum_nearby(crowd, at, lat, at.lon, work.crowd)
-        elif work.places[2, 0] > 0:
+            aggregates.sum_nearby(lists, at, lat, at.lon, work.others)
+        elif work.places.weight[0] > 0:
             aggregates.sum_nearby(
-                crowd, at, float(work.places[0, 0]), float(work.places[1, 0]), work.crowd
+                lists, at, float(work.places.lat[0]), float(work.places.lon[0]), work.others
             )
-        aggregates.sum_in_context(crowd, at, asked.context[n], work.crowd)
+        aggregates.sum_in_context(lists, at, asked.context[n], work.others)
         aggregates.sum_peers(
-            crowd,
+            lists,
             at,
             work.own,
             work.peers,
-            work.crowd,
-            work.spare,
+            work.others,
+            work.merit,
             work.nothing,
             work.best,
             work.chosen,
@@ -156,7 +164,9 @@ def _examine(
             if item >= 0 and not work.barred[item]:
                 out[size], work.barred[item] = item, True
                 size += 1
-        size = candidates.choose(crowd, pool, at, filters.blocked, filters.repeats, work, out, size)
+        size = candidates.choose(
+            lists, trends, at, filters.blocked, filters.repeats, work, out, size
+        )
         for items in (had, denied, out[:size]):
             _mark(work.barred, items, False)
         found.bounds[n + 1] = found.bounds[n] + size
@@ -165,14 +175,14 @@ def _examine(
             x = found.features[row]
             x[:] = 0
             _describe_own(found.items[row], at, work, x)
-            _describe_item(crowd, found.items[row], at, work, x)
-            _describe_taste(crowd, pool, found.items[row], at, work, x)
+            _describe_item(lists, found.items[row], at, work, x)
+            _describe_taste(lists, trends, found.items[row], at, work, x)
 
 
 @inlined
-def _facing_east(at: Moment, lat: float) -> Moment:
+def _facing_east(at: Request, lat: float) -> Request:
     east = KM_PER_DEGREE * math.cos(math.radians(lat))
-    return Moment(
+    return Request(
         at.user, at.first, at.last, at.before, at.now, at.latest, at.hour, at.lat, at.lon, east
     )
 
@@ -185,58 +195,56 @@ def _mark(marks: Array, items: Array, value: bool) -> None:
 
 
 @inlined
-def _describe_own(item: int, at: Moment, work: Workspace, x: Array) -> None:
+def _describe_own(item: int, at: Request, work: Workspace, x: Array) -> None:
     own, others, totals = (
         work.own.sums[find(work.own, item)],
-        work.crowd.sums[find(work.crowd, item)],
+        work.others.sums[find(work.others, item)],
         work.totals,
     )
     for column in range(N_OWN_SUMS):
-        x[column] = SUM_SCALE * own[column]
+        x[column] = own[column]
     for column in range(N_CROWD_SUMS):
-        x[N_OWN_SUMS + column] = SUM_SCALE * others[column]
+        x[N_OWN_SUMS + column] = others[column]
     if own[OWN.visits]:
         x[F.had], x[F.visits], x[F.hour_visits] = 1, own[OWN.visits], own[OWN.hour_visits]
-        x[F.share] = 200 * own[OWN.count] / totals[OWN.count]
-        x[F.share_lately] = 200 * own[OWN.last_dozens] / totals[OWN.last_dozens]
-        x[F.share_at_hour] = 30 * own[OWN.near_hour] / (own[OWN.last_months] + 1)
-        x[F.share_of_hour] = (
-            200 * own[OWN.hour_and_day_kind] / (totals[OWN.hour_and_day_kind] + 0.5)
-        )
-        x[F.share_of_follows] = 50 * own[OWN.follows] / (totals[OWN.follows] + 1)
-        x[F.share_of_gap] = 200 * own[OWN.after_like_gap] / (totals[OWN.after_like_gap] + 0.5)
+        x[F.share] = own[OWN.count] / totals[OWN.count]
+        x[F.share_lately] = own[OWN.last_dozens] / totals[OWN.last_dozens]
+        x[F.share_at_hour] = own[OWN.near_hour] / (own[OWN.last_months] + 1)
+        x[F.share_of_hour] = own[OWN.hour_and_day_kind] / (totals[OWN.hour_and_day_kind] + 0.5)
+        x[F.share_of_follows] = own[OWN.follows] / (totals[OWN.follows] + 1)
+        x[F.share_of_gap] = own[OWN.after_like_gap] / (totals[OWN.after_like_gap] + 0.5)
         x[F.age], x[F.steps_ago], x[F.first_age] = (
             min(own[OWN.age], _OLD),
             own[OWN.steps_ago],
             min(own[OWN.first_age], _OLD),
         )
-        x[F.rate_since_first] = 50 * own[OWN.visits] / (own[OWN.first_steps] + 4)
+        x[F.rate_since_first] = own[OWN.visits] / (own[OWN.first_steps] + 4)
     if own[OWN.visits] > 1:
         usual_steps = (own[OWN.first_steps] - own[OWN.steps_ago]) / (own[OWN.visits] - 1)
-        x[F.steps_overdue] = 5 * (own[OWN.steps_ago] + 1) / (usual_steps + 1)
+        x[F.steps_overdue] = (own[OWN.steps_ago] + 1) / (usual_steps + 1)
         x[F.last_gap] = own[OWN.previous_age] - own[OWN.active_age]
         x[F.usual_gap] = (own[OWN.first_age] - own[OWN.active_age]) / (own[OWN.visits] - 1)
-        x[F.overdue] = 10 * own[OWN.active_age] / (x[F.usual_gap] + 1)
+        x[F.overdue] = own[OWN.active_age] / (x[F.usual_gap] + 1)
     if work.own.size[0] > FIRST:
         x[F.user_events], x[F.user_idle] = (
             at.last - at.first,
             min(work.own.sums[FIRST, OWN.age], _OLD),
         )
         x[F.user_loyalty] = totals[OWN.follows] + totals[OWN.with_last]
-        x[F.user_variety] = 10 * (work.own.size[0] - FIRST) / totals[OWN.visits]
+        x[F.user_variety] = (work.own.size[0] - FIRST) / totals[OWN.visits]
     if not math.isnan(at.hour):
         x[F.clock_known], x[F.hour], x[F.weekend] = 1, (at.hour + 20) % 24, at.hour >= 120
-    if not math.isnan(at.lat) and work.places[2, 0] > 0:
-        x[F.moved] = 10 * math.sqrt(
-            km_squared(at.lat, at.lon, work.places[0, 0], work.places[1, 0], at.east)
+    if not math.isnan(at.lat) and work.places.weight[0] > 0:
+        x[F.moved] = math.sqrt(
+            km_squared(at.lat, at.lon, work.places.lat[0], work.places.lon[0], at.east)
         )
 
 
 @inlined
-def _describe_item(crowd: Crowd, item: int, at: Moment, work: Workspace, x: Array) -> None:
-    events = crowd.by_item.events
-    start, stop = visible(crowd.by_item, item, at.before)
-    lat, lon = float(crowd.place[item, 0]), float(crowd.place[item, 1])
+def _describe_item(lists: EventLists, item: int, at: Request, work: Workspace, x: Array) -> None:
+    events = lists.by_item.events
+    start, stop = visible(lists.by_item, item, at.before)
+    lat, lon = float(lists.place[item, 0]), float(lists.place[item, 1])
     x[F.events], x[F.unused] = stop - start, stop == start
     if stop > start:
         x[F.item_idle] = min((at.latest - float(events.time[stop - 1])) / HOUR, _OLD)
@@ -244,7 +252,7 @@ def _describe_item(crowd: Crowd, item: int, at: Moment, work: Workspace, x: Arra
         since = start
         for window in range(len(_WINDOWS) - 1, -1, -1):
             since = first_from(events.time, since, stop, at.latest - _WINDOWS[window])
-            x[F.events_hour + window] = 2 * (stop - since)
+            x[F.events_hour + window] = stop - since
         if work.own.size[0] > FIRST:
             active = at.now - work.own.sums[FIRST, OWN.age] * HOUR
             early = first_from(events.time, start, stop, active - _WINDOWS[3])
@@ -255,23 +263,19 @@ def _describe_item(crowd: Crowd, item: int, at: Moment, work: Workspace, x: Arra
         first = max(start, stop - _ITEM_EVENTS)
         users, times, distinct, lately = events.user[first:stop], events.time[first:stop], 0, 0.0
         for n in range(len(users) - 1, -1, -1):
-            fresh = not work.stamps[users[n] & 1023]
-            work.stamps[users[n] & 1023] = True
+            fresh = not work.stamps[users[n] % USER_STAMPS]
+            work.stamps[users[n] % USER_STAMPS] = True
             distinct += fresh
             lately += fresh * fade((at.latest - float(times[n])) * (1e-3 / HOUR))
         for n in range(len(users)):
-            work.stamps[users[n] & 1023] = False
-        x[F.distinct_share] = 10 * distinct / (stop - first)
-        x[F.users], x[F.users_lately] = distinct * (stop - start) / (stop - first), 10 * lately
+            work.stamps[users[n] % USER_STAMPS] = False
+        x[F.distinct_share] = distinct / (stop - first)
+        x[F.users], x[F.users_lately] = distinct * (stop - start) / (stop - first), lately
         if not math.isnan(at.hour):
-            at_hour, near_hour, day_kind = _hour_sums(
-                events.weight[first:stop], np.float32(at.hour)
-            )
-            x[F.item_at_hour] = 100 * (at_hour + 0.25) / (stop - first + 2)
-            x[F.item_near_hour] = 100 * (near_hour + 0.7) / (stop - first + 2)
-            x[F.item_day_kind] = (
-                100 * (day_kind + (0.6 if at.hour >= 120 else 1.4)) / (stop - first + 2)
-            )
+            at_hour, near_hour, day_kind = _hour_sums(events.hour[first:stop], np.float32(at.hour))
+            x[F.item_at_hour] = (at_hour + 0.25) / (stop - first + 2)
+            x[F.item_near_hour] = (near_hour + 0.7) / (stop - first + 2)
+            x[F.item_day_kind] = (day_kind + (0.6 if at.hour >= 120 else 1.4)) / (stop - first + 2)
         if math.isnan(lat):
             lat, lon = _mean_place(events.lat[first:stop], events.lon[first:stop])
     if math.isnan(lat):
@@ -279,20 +283,20 @@ def _describe_item(crowd: Crowd, item: int, at: Moment, work: Workspace, x: Arra
     x[F.placed] = 1
     if not math.isnan(at.lat):
         away = km_squared(at.lat, at.lon, lat, lon, at.east)
-        x[F.distance], x[F.closeness] = 20 * math.sqrt(away), 1000 * bell(away / 0.05)
+        x[F.distance], x[F.closeness] = math.sqrt(away), bell(away / 0.05)
     places = work.places
-    if places[2, 0] > 0:
+    if places.weight[0] > 0:
         nearest = math.inf
-        for n in range(places.shape[1]):
-            north, east = (lat - places[0, n]) * KM_PER_DEGREE, (lon - places[1, n]) * at.east
+        for n in range(len(places.lat)):
+            north, east = (lat - places.lat[n]) * KM_PER_DEGREE, (lon - places.lon[n]) * at.east
             away = north * north + east * east
-            nearest = away if away < nearest and places[2, n] > 0 else nearest
-        x[F.from_last] = 10 * math.sqrt(km_squared(lat, lon, places[0, 0], places[1, 0], at.east))
+            nearest = away if away < nearest and places.weight[n] > 0 else nearest
+        x[F.from_last] = math.sqrt(km_squared(lat, lon, places.lat[0], places.lon[0], at.east))
         x[F.from_usual], x[F.among_usual] = (
-            10 * math.sqrt(nearest),
-            20 * among_places(places, places[2], lat, lon, at.east),
+            math.sqrt(nearest),
+            among_places(places, places.weight, lat, lon, at.east),
         )
-        x[F.among_at_hour] = 20 * among_places(places, places[3], lat, lon, at.east)
+        x[F.among_at_hour] = among_places(places, places.at_hour, lat, lon, at.east)
 
 
 @inner
@@ -325,46 +329,44 @@ def _mean_place(lat: Array, lon: Array) -> tuple[float, float]:
 
 @inlined
 def _describe_taste(
-    crowd: Crowd, pool: Pool, item: int, at: Moment, work: Workspace, x: Array
+    lists: EventLists, trends: Trends, item: int, at: Request, work: Workspace, x: Array
 ) -> None:
-    overall = min(likeness(crowd, item, work.taste[0]), 1.0)
-    x[F.taste], x[F.taste_sharp] = 10 * overall, overall / (1.02 - overall)
+    overall = min(likeness(lists, item, work.taste.overall), 1.0)
+    x[F.taste], x[F.taste_sharp] = overall, overall / (1.02 - overall)
     x[F.taste_lately], x[F.taste_last] = (
-        10 * likeness(crowd, item, work.taste[1]),
-        10 * likeness(crowd, item, work.taste[2]),
+        likeness(lists, item, work.taste.lately),
+        likeness(lists, item, work.taste.last),
     )
-    if item < len(pool.habits):
-        x[F.item_returns], x[F.item_alone] = 20 * pool.habits[item, 0], 30 * pool.habits[item, 1]
-        x[F.tokens_returns] = 20 * pool.habits[item, 2]
-    tokens, totals, n_own = crowd.tokens[item], work.totals, work.own.size[0] - FIRST
+    if item < len(trends.habits):
+        x[F.item_returns], x[F.item_alone] = trends.habits[item, 0], trends.habits[item, 1]
+        x[F.tokens_returns] = trends.habits[item, 2]
+    tokens, totals, n_own = lists.tokens[item], work.totals, work.own.size[0] - FIRST
     for slot in range(len(tokens) + 1):
         token = tokens[slot] if slot < len(tokens) else aggregates.combination(tokens)
         if token < 0:
             continue
         sums, group = (
-            work.profile.sums[find(work.profile, token)],
+            work.tokens.sums[find(work.tokens, token)],
             aggregates.group_of(slot, len(tokens)),
         )
-        x[F.token_items_0 + group] += 300 * sums[TOKEN.items] / (n_own + 1)
-        x[F.token_lately_0 + group] += 300 * sums[TOKEN.lately] / (totals[OWN.last_months] + 1)
-        if group < GROUPS - 1:
-            x[F.token_lift_0 + group] += (
-                10 * (sums[TOKEN.items] + 0.5) / (pool.token_share[token] * n_own + 0.5)
+        x[F.token_items_0 + group] += sums[TOKEN.items] / (n_own + 1)
+        x[F.token_lately_0 + group] += sums[TOKEN.lately] / (totals[OWN.last_months] + 1)
+        if group < TOKEN_GROUPS - 1:
+            x[F.token_lift_0 + group] += (sums[TOKEN.items] + 0.5) / (
+                trends.token_share[token] * n_own + 0.5
             )
             if not math.isnan(at.hour):
-                x[F.tokens_crowd_hour] += (
-                    20
-                    * pool.token_hours[token, int(at.hour % 24 * HOUR_BINS / 24) % HOUR_BINS]
-                    / len(tokens)
-                )
+                x[F.tokens_crowd_hour] += trends.token_hours[
+                    token, int(at.hour % 24 * HOUR_BINS / 24) % HOUR_BINS
+                ] / len(tokens)
         else:
-            x[F.tokens_at_hour] = 100 * sums[TOKEN.at_hour] / (totals[OWN.hour_and_day_kind] + 1)
-            x[F.tokens_last_few] = 10 * sums[TOKEN.last_few]
+            x[F.tokens_at_hour] = sums[TOKEN.at_hour] / (totals[OWN.hour_and_day_kind] + 1)
+            x[F.tokens_last_few] = sums[TOKEN.last_few]
 
 
 @lean_kernel
 def _describe_signal(
-    found: Examined, items: Array, scores: Array, column: int, work: Workspace
+    found: Candidates, items: Array, scores: Array, column: int, work: Workspace
 ) -> None:
     """Another model's rank and score for each candidate, and how far its own scores spread."""
     for n in range(len(items)):
@@ -379,7 +381,7 @@ def _describe_signal(
                 scores[n, listed - 1],
             )
             spread = scores[n, min(4, listed - 1)] - lowest + 1e-9
-            found.features[row, column + 2] = 10 * spread / (abs(scores[n, 0]) + spread)
+            found.features[row, column + 2] = spread / (abs(scores[n, 0]) + spread)
             if place:
-                found.features[row, column] = SIGNAL_DEPTH / (place + 2)
-                found.features[row, column + 1] = 3 * (scores[n, place - 1] - lowest) / spread
+                found.features[row, column] = 1 / (place + 2)
+                found.features[row, column + 1] = (scores[n, place - 1] - lowest) / spread

@@ -14,14 +14,14 @@ from whenwhere.errors import WhenwhereError
 from whenwhere.inference.scorer import Scorer
 from whenwhere.model import Dataset, Ensemble, Model, Run, setting
 from whenwhere.models import configure
-from whenwhere.models.auto.event_index import CrowdIndex
+from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.models.auto.scorer import AutoScorer
-from whenwhere.models.auto.training.rankers import Effort, teach
+from whenwhere.models.auto.training.rankers import Effort, learn_rankers
 from whenwhere.models.auto.training.stages import held_out_stages, item_directions, replay_stages
 from whenwhere.training.early_stopping import refit, train
 from whenwhere.util.notes import progress
 
-_POOLS = 100  # times that the trending pool is refreshed over the length of the log
+_TREND_REFRESHES = 100  # times that the trending pool is refreshed over the length of the log
 
 
 class Auto(Ensemble):
@@ -61,7 +61,7 @@ class Auto(Ensemble):
 
     def assemble(self, data: Dataset, valid: Log | None, run: Run) -> tuple[Scorer, dict[str, Any]]:
         log, rng = data.log.take(data.log.order()), run.rng()
-        data, step = data._replace(log=log), max(log.size // _POOLS, 1)
+        data, step = data._replace(log=log), max(log.size // _TREND_REFRESHES, 1)
         further = [configure(name).suited(sum(data.catalogue.shape), run) for name in self.signals]
         for model in further:
             if model.needs_time and not log.has_time:
@@ -77,7 +77,7 @@ class Auto(Ensemble):
             ]
             signals = [signal.scorer for signal in trained]
             stages = replay_stages(
-                log, CrowdIndex(history, np.empty((0, 0)), step), cuts, signals, rng
+                log, EventIndex(history, np.empty((0, 0)), step), cuts, signals, rng
             )
             facts: dict[str, Any] = {"learnt_by": "replay"}
         else:
@@ -85,14 +85,14 @@ class Auto(Ensemble):
             models = [*_usual_signals(data, run), *further]
             trained = [train(model, earlier, held, run) for model in models]
             signals = [signal.scorer for signal in trained]
-            index = CrowdIndex(
+            index = EventIndex(
                 History(*earlier), item_directions(earlier.log, data.catalogue.shape, rng), step
             )
             varied = log.context.size > 0 or log.has_place or (log.has_time and run.repeats)
             stages = held_out_stages(held, index, signals, varied) if held.size else []
             facts = {"learnt_by": "held-out events"}
         with progress("Learning to rank") as report:
-            rankers, quality = teach(
+            rankers, quality = learn_rankers(
                 stages,
                 len(signals),
                 log.has_place,

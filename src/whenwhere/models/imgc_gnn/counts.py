@@ -21,8 +21,8 @@ from whenwhere.inference.lookups import (
     fade,
     hour_of,
     km_squared,
+    listed_by_cell,
     occasions_of,
-    shelves,
     visible,
 )
 from whenwhere.models.imgc_gnn.grid import Grid
@@ -48,8 +48,8 @@ class Counts(NamedTuple):
     degrees: float
     period_of_hour: Array
     place: Array
-    shelf: Array
-    shelved: Array
+    listed_bounds: Array
+    listed_items: Array
 
 
 class CountIndex:
@@ -61,7 +61,7 @@ class CountIndex:
         self.describe()
 
     def describe(self) -> None:
-        self._shelves = shelves(self._history.catalogue.item_place)
+        self._listed = listed_by_cell(self._history.catalogue.item_place)
 
     def observe(self, log: Log) -> None:
         self._by_cell.add(*by_cell(log, self._grid.degrees))
@@ -81,7 +81,7 @@ class CountIndex:
             grid.degrees,
             grid.period_of_hour,
             place,
-            *self._shelves,
+            *self._listed,
         )
 
 
@@ -150,8 +150,10 @@ def _add_near(counts: Counts, cell: int, accumulator: Accumulator) -> None:
     east = KM_PER_DEGREE * math.cos(math.radians(lat))
     for step in range(9):
         key = bucket_around(lat, lon, step)
-        start = counts.shelf[key]
-        for item in counts.shelved[start : min(counts.shelf[key + 1], start + _MOST_NEAR)]:
+        start = counts.listed_bounds[key]
+        for item in counts.listed_items[
+            start : min(counts.listed_bounds[key + 1], start + _MOST_NEAR)
+        ]:
             away = km_squared(lat, lon, counts.place[item, 0], counts.place[item, 1], east)
             if away < 0.4:
                 accumulator.sums[entry(accumulator, item), NEAR] = fade((away / 0.15) ** 2)

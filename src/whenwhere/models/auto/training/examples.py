@@ -7,7 +7,7 @@ import numpy as np
 
 from whenwhere.inference.scorer import Filters
 from whenwhere.metrics.ground_truth import GroundTruth
-from whenwhere.models.auto.features import Examined, examine
+from whenwhere.models.auto.features import Candidates, collect
 from whenwhere.models.auto.ranker import Ranker
 from whenwhere.models.auto.training.stages import Stage, as_asked
 from whenwhere.util.arrays import Array, offsets
@@ -18,22 +18,22 @@ _BLOCK = 96
 _NEGATIVES = 16  # kept per request, about
 
 
-class Lesson(NamedTuple):
+class Sample(NamedTuple):
     """Some of a stage's requests, as they are asked for one kind of ranker."""
 
     stage: Stage
     ground_truth: GroundTruth
     repeats: bool
 
-    def part(self, keep: Array) -> "Lesson":
+    def part(self, keep: Array) -> "Sample":
         return self._replace(
             ground_truth=self.ground_truth.keep_answers(keep[self.ground_truth.request])
         )
 
 
-def draw_lessons(
+def draw_samples(
     stages: Sequence[Stage], repeats: bool, place: bool, most: int, rng: np.random.Generator
-) -> list[Lesson]:
+) -> list[Sample]:
     """Up to `most` requests of one kind, drawn by their weight."""
     usable = [
         (stage.repeated <= repeats)
@@ -50,44 +50,46 @@ def draw_lessons(
     ]
     ranked = np.sort(np.concatenate([*tickets, [np.inf]]))
     limit = ranked[min(most, len(ranked) - 1)]
-    lessons = []
+    samples = []
     for stage, mask, ticket in zip(stages, usable, tickets, strict=True):
         ground_truth = stage.ground_truth.keep_answers(
             mask & (ticket < limit)[stage.ground_truth.request]
         )
         if ground_truth.size:
-            asked = as_asked(ground_truth, stage.crowd.history, place, rng)
-            lessons.append(Lesson(stage, ground_truth._replace(asked=asked), repeats))
-    return lessons
+            asked = as_asked(ground_truth, stage.event_index.history, place, rng)
+            samples.append(Sample(stage, ground_truth._replace(asked=asked), repeats))
+    return samples
 
 
-def each_block(lessons: Sequence[Lesson], digest: Callable[[Examined, GroundTruth], T]) -> list[T]:
+def each_block(
+    samples: Sequence[Sample], digest: Callable[[Candidates, GroundTruth], T]
+) -> list[T]:
     """Examine all requests on all cores, and keep only a digest of each block of them."""
     return [
         result
-        for lesson in lessons
-        if lesson.ground_truth.size
-        for result in _blocks_of(lesson, digest)
+        for sample in samples
+        if sample.ground_truth.size
+        for result in _blocks_of(sample, digest)
     ]
 
 
-def _blocks_of(lesson: Lesson, digest: Callable[[Examined, GroundTruth], T]) -> list[T]:
-    stage, ground_truth = lesson.stage, lesson.ground_truth
+def _blocks_of(sample: Sample, digest: Callable[[Candidates, GroundTruth], T]) -> list[T]:
+    stage, ground_truth = sample.stage, sample.ground_truth
     requests, before = stage.requests(ground_truth.asked)
-    boundary = stage.crowd.clock(before)[1]
+    boundary = stage.event_index.clock(before)[1]
     groups = [np.flatnonzero(boundary == value) for value in np.unique(boundary)]
     blocks = [
         block for group in groups for block in np.array_split(group, len(group) // _BLOCK + 1)
     ]
-    nothing = np.zeros(stage.crowd.history.n_items, bool)
+    nothing = np.zeros(stage.event_index.history.n_items, bool)
 
     def work(index: int, _: int) -> T:
         rows = blocks[index]
-        found = examine(
-            stage.crowd,
+        found = collect(
+            stage.event_index,
             stage.signals,
             requests.take(rows),
-            Filters.of(len(rows), lesson.repeats, nothing),
+            Filters.of(len(rows), sample.repeats, nothing),
             before[rows],
         )
         return digest(found, ground_truth.take(rows))
@@ -108,13 +110,13 @@ class Examples(NamedTuple):
         return len(self.bounds) - 1
 
 
-def gather(lessons: Sequence[Lesson], guide: Ranker | None, seed: int) -> Examples | None:
+def gather(samples: Sequence[Sample], guide: Ranker | None, seed: int) -> Examples | None:
     """The wanted candidates and a sample of the others, mostly those that `guide` finds likely.
 
     The correction makes a softmax over the sample learn what one over all candidates would.
     """
 
-    def thin(found: Examined, ground_truth: GroundTruth) -> tuple[Array, ...]:
+    def thin(found: Candidates, ground_truth: GroundTruth) -> tuple[Array, ...]:
         sizes = np.diff(found.bounds)
         request = np.repeat(np.arange(len(sizes)), sizes)
         wanted = np.isin(
@@ -147,7 +149,7 @@ def gather(lessons: Sequence[Lesson], guide: Ranker | None, seed: int) -> Exampl
             -np.log(chance[keep]).astype(np.float32),
         )
 
-    parts = each_block(lessons, thin)
+    parts = each_block(samples, thin)
     if not parts:
         return None
     sizes, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))

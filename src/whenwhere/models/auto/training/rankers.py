@@ -9,11 +9,11 @@ import numpy as np
 from whenwhere.metrics.ground_truth import GroundTruth
 from whenwhere.model import Run
 from whenwhere.models.auto.feature_table import feature_names
-from whenwhere.models.auto.features import Examined
+from whenwhere.models.auto.features import Candidates
 from whenwhere.models.auto.ranker import Ranker
 from whenwhere.models.auto.scorer import best_rows, kind_of
 from whenwhere.models.auto.training.boosting import boost, learn_linear
-from whenwhere.models.auto.training.examples import Lesson, draw_lessons, each_block, gather
+from whenwhere.models.auto.training.examples import Sample, draw_samples, each_block, gather
 from whenwhere.models.auto.training.network import learn_network
 from whenwhere.models.auto.training.stages import Stage
 from whenwhere.training.early_stopping import K
@@ -65,7 +65,7 @@ class Effort(NamedTuple):
         return self._replace(requests=self.requests // 5 + _FEWEST * 4, trees=self.trees // 2)
 
 
-def teach(
+def learn_rankers(
     stages: Sequence[Stage], n_signals: int, has_place: bool, effort: Effort, run: Run
 ) -> tuple[dict[str, Ranker], dict[str, Any]]:
     """The rankers by kind, and facts about their quality on requests that they
@@ -81,11 +81,11 @@ def teach(
     rankers, facts = {}, {}
     for done, (repeats, place) in enumerate(kinds, 1):
         own = effort.with_place() if place else effort
-        lessons = draw_lessons(stages, repeats, place, own.requests, rng)
-        held = [rng.random(lesson.ground_truth.size) < _HELD_OUT for lesson in lessons]
-        held_out = [lesson.part(mask) for lesson, mask in zip(lessons, held, strict=True)]
-        lessons = [lesson.part(~mask) for lesson, mask in zip(lessons, held, strict=True)]
-        learnt = _learn(lessons, held_out, names, own, run.seed, rng)
+        samples = draw_samples(stages, repeats, place, own.requests, rng)
+        held = [rng.random(sample.ground_truth.size) < _HELD_OUT for sample in samples]
+        held_out = [sample.part(mask) for sample, mask in zip(samples, held, strict=True)]
+        samples = [sample.part(~mask) for sample, mask in zip(samples, held, strict=True)]
+        learnt = _learn(samples, held_out, names, own, run.seed, rng)
         rankers[kind_of(repeats, place)] = learnt or rule
         if (repeats, place) == (run.repeats, False) and learnt is None:
             say(
@@ -102,23 +102,23 @@ def teach(
 
 
 def _learn(
-    lessons: Sequence[Lesson],
-    held_out: Sequence[Lesson],
+    samples: Sequence[Sample],
+    held_out: Sequence[Sample],
     names: list[str],
     effort: Effort,
     seed: int,
     rng: np.random.Generator,
 ) -> Ranker | None:
-    total = sum(lesson.ground_truth.size for lesson in lessons)
+    total = sum(sample.ground_truth.size for sample in samples)
     if total < _FEWEST:
         return None
     pilot = gather(
-        [lesson.part(rng.random(lesson.ground_truth.size) < _PILOT / total) for lesson in lessons],
+        [sample.part(rng.random(sample.ground_truth.size) < _PILOT / total) for sample in samples],
         None,
         seed,
     )
     guide = None if pilot is None else learn_linear(pilot, names)
-    examples, checks = gather(lessons, guide, seed), gather(held_out, guide, seed)
+    examples, checks = gather(samples, guide, seed), gather(held_out, guide, seed)
     if examples is None or checks is None or examples.size < _FEWEST:
         return None
     linear = learn_linear(examples, names, guide, steps=4)
@@ -135,7 +135,7 @@ def _learn(
     return replace(ranker, leaves=(1 - share) * ranker.leaves, network=network).bind(names)
 
 
-def _compare(ranker: Ranker, held_out: Sequence[Lesson], names: list[str]) -> dict[str, Any]:
+def _compare(ranker: Ranker, held_out: Sequence[Sample], names: list[str]) -> dict[str, Any]:
     """NDCG of the ranker and of the best counting rule, each ordering the same candidates."""
     # A rule whose main feature never varied in this log would only be another under a wrong name.
     rules = {
@@ -145,7 +145,7 @@ def _compare(ranker: Ranker, held_out: Sequence[Lesson], names: list[str]) -> di
     }
     rankers = [ranker, *(Ranker.linear(weights).bind(names) for weights in rules.values())]
 
-    def grade(found: Examined, ground_truth: GroundTruth) -> Array:
+    def grade(found: Candidates, ground_truth: GroundTruth) -> Array:
         items = np.append(found.items, -1)
         lists = (
             items[best_rows(found, each.score(found.features, found.bounds), K)[0]]

@@ -13,7 +13,7 @@ from whenwhere.graphs.bipartite import Edges, normalised, truncated_svd
 from whenwhere.inference.lookups import NEVER, first_from
 from whenwhere.inference.scorer import Requests, Scorer
 from whenwhere.metrics.ground_truth import GroundTruth
-from whenwhere.models.auto.event_index import CrowdIndex
+from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.util.arrays import Array, unit_rows
 from whenwhere.util.jit import kernel
 
@@ -22,7 +22,7 @@ _WITHOUT_CLOCK = 0.1  # the share of requests that are taught as if they gave no
 
 
 class Stage(NamedTuple):
-    crowd: CrowdIndex
+    event_index: EventIndex
     signals: Sequence[Scorer]
     ground_truth: GroundTruth
     repeated: Array  # which of the wanted items their user had had
@@ -31,7 +31,7 @@ class Stage(NamedTuple):
 
     def requests(self, asked: Log) -> tuple[Requests, Array]:
         """The requests, and the cut-off of each."""
-        requests = Requests.of(asked, self.crowd.history)
+        requests = Requests.of(asked, self.event_index.history)
         if not self.replayed:
             return requests, np.full(asked.size, NEVER)
         events, start, stop = requests.past
@@ -54,7 +54,7 @@ def item_directions(log: Log, shape: tuple[int, int], rng: np.random.Generator) 
 
 def replay_stages(
     log: Log,
-    index: CrowdIndex,
+    index: EventIndex,
     cuts: Sequence[int],
     signals: Sequence[Scorer],
     rng: np.random.Generator,
@@ -81,7 +81,7 @@ def replay_stages(
 
 
 def held_out_stages(
-    held: Log, index: CrowdIndex, signals: Sequence[Scorer], per_context: bool
+    held: Log, index: EventIndex, signals: Sequence[Scorer], per_context: bool
 ) -> list[Stage]:
     stages = []
     for per in ("user", "context")[: 1 + per_context]:
