@@ -199,7 +199,10 @@ def test_negative_rows_are_handed_over_as_cancellations(write):
     assert [files.tolist() for files in events.sources()] == [[0, 2], [0, 2]]
     assert events.take(np.array([0])).cancellations.size == 0
     applied = [events.files[0].fingerprint]
-    for rest in (events.unapplied(applied), read_more(paths, events.layout, applied)):
+    for rest in (
+        read_more(events, events.layout, applied),
+        read_more(paths, events.layout, applied),
+    ):
         assert (rest.log.weight.tolist(), rest.cancellations.weight.tolist()) == ([1], [1])
         assert [files.tolist() for files in rest.sources()] == [[2], [2]]
 
@@ -310,7 +313,9 @@ def test_what_is_written_is_read_back(tmp_path_factory, rows, form, quoting):
         {"user": pl.String, "item": pl.String, "time": pl.Int64, "lat": pl.Float32},
         orient="row",
     )
-    table = table.with_columns(pl.col("time").cast(pl.Datetime("ns", "UTC")), lon="lat")
+    table = table.with_columns(
+        pl.col("time").cast(pl.Datetime("ns", "UTC")), lon=pl.lit(1, pl.Float32)
+    )
     path = tmp_path_factory.getbasetemp() / "round trip"
     if form == "parquet":
         table.write_parquet(path)

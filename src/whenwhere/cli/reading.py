@@ -12,6 +12,19 @@ from whenwhere.errors import unknown
 if TYPE_CHECKING:
     from whenwhere.data.events import Events
 
+Query = Annotated[
+    str | None,
+    Option(
+        metavar="SQL", help="Selects the events. LOG is then an SQLite file or a PostgreSQL URL."
+    ),
+]
+ItemsQuery = Annotated[
+    str | None, Option(metavar="SQL", help="Selects item attributes, from --items or else LOG.")
+]
+UsersQuery = Annotated[
+    str | None, Option(metavar="SQL", help="Selects user attributes, from --users or else LOG.")
+]
+
 
 @dataclass
 class Reading:
@@ -22,7 +35,8 @@ class Reading:
         str | None,
         Option(
             help=(
-                f"Such as user=A,item=B, by name or by position from 1. Roles: {', '.join(ROLES)}."
+                "Such as user=A,item=B.C: a name, a path or a position from 1. "
+                f"Roles: {', '.join(ROLES)}."
             )
         ),
     ] = None
@@ -35,6 +49,17 @@ class Reading:
     min_rating: Annotated[float | None, Option(help="Keep only rows rated at least this.")] = None
     date_order: Annotated[str | None, Option(help="dmy or mdy, where dates do not show it.")] = None
     encoding: Annotated[str, Option(help="Of the text files.")] = "utf-8"
+    sep: Annotated[str | None, Option(help="The separator, such as ';' or tab.")] = None
+    quote: Annotated[
+        str | None, Option(help='The quote character, backslash (for \\" within quotes) or none.')
+    ] = None
+    time_format: Annotated[
+        str | None, Option(help="Such as '%d.%m.%Y %H:%M', or a unit: s, ms, us, ns or excel.")
+    ] = None
+    missing: Annotated[str | None, Option(help="Cells that stand for no id, such as NULL.")] = None
+    query: Query = None
+    items_query: ItemsQuery = None
+    users_query: UsersQuery = None
 
     def read(self) -> "Events":
         from whenwhere.storage.reading import read
@@ -49,10 +74,11 @@ class Reading:
             named[role] = _name_or_position(column) if equals else position
         context = [_name_or_position(name) for name in listed(self.context)]
         rest = {
-            name: getattr(self, name)
-            for name in ("items", "users", "min_rating", "date_order", "encoding")
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("logs", "columns", "context", "tz", "missing")
         }
-        return read(self.logs, context=context, **named, **rest)
+        return read(self.logs, context=context, missing=listed(self.missing), **named, **rest)
 
 
 def _name_or_position(text: str) -> str | int:

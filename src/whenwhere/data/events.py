@@ -1,6 +1,5 @@
 """An event log that has been read: coded events, the ids behind the codes, and attributes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,15 +7,16 @@ import numpy as np
 import polars as pl
 
 from whenwhere.data.attributes import Attributes
-from whenwhere.data.io.sources import File, Fingerprint
+from whenwhere.data.files import File
 from whenwhere.data.layout import Layout
 from whenwhere.data.log import NO_OFFSET, NO_TIME, Log
-from whenwhere.data.schema import CATEGORIES
+from whenwhere.data.schema import CATEGORIES, PLAIN_NUMBERS
 from whenwhere.data.vocabulary import Vocabulary, recode
 from whenwhere.util.arrays import Array, offsets
 
 # Above this share of repeat visits to an item, users are taken to want items that they have had.
 REPEATS_FROM = 0.1
+_MOST_VALUES = 50  # of a category, in a summary
 
 
 @dataclass
@@ -81,6 +81,7 @@ class Events:
     # Rows with a negative count that are yet to be applied. `weight` is the quantity taken back.
     cancellations: Log = field(default_factory=lambda: Log.of(0))
     cancellation_rows: Array | None = None  # as `rows`; None if they came from no file
+    unused_columns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.cancellations.size:  # so that it has the log's context columns
@@ -127,11 +128,8 @@ class Events:
         )
         return events, cancellations
 
-    def unapplied(self, applied: Sequence[Fingerprint]) -> "Events":
-        """Without the rows from files, or first parts of files, that were applied before."""
-        done = np.array([file.rows_applied(applied) for file in self.files], np.int64)
-        if not done.any():
-            return self
+    def after(self, done: Array) -> "Events":
+        """Without the first `done[n]` rows of each file n."""
         first_new = self._file_starts()[:-1] + done
         events, cancellations = self.sources()
         return self.keeping(
@@ -167,6 +165,9 @@ class Events:
             columns += [pl.Series(n, getattr(log, n), nan_to_null=True) for n in ("lat", "lon")]
         if (log.weight != 1).any():
             columns.append(pl.Series("count", log.weight))
+        for name in PLAIN_NUMBERS:
+            if name in log.known_columns():
+                columns.append(pl.Series(name, getattr(log, name), nan_to_null=True))
         for name, values in names.categories.items():
             if (getattr(log, name) >= 0).any():
                 columns.append(values.ids(getattr(log, name), name))
@@ -193,6 +194,8 @@ class Events:
             "skipped_because": self.skipped,
             "columns": {role: name for role, name in self.layout.columns.items() if name},
             "context": list(self.names.contexts),
+            "unused_columns": list(self.unused_columns),
+            **{f"{name}_types": self._count_values(name) for name in CATEGORIES},
             "zone": self._describe_zone() if len(timed) else None,
             "with_place": int(np.count_nonzero(~np.isnan(log.lat))),
             "repeat_share": round(log.repeat_share(), 4) if log.size else 0.0,
@@ -203,6 +206,13 @@ class Events:
                 if table is not None
             },
         }
+
+    def _count_values(self, category: str) -> dict[str, int]:
+        """The events with each value, commonest first."""
+        values = self.names.categories[category].keys
+        counts = np.bincount(getattr(self.log, category) + 1, minlength=len(values) + 1)[1:]
+        commonest = np.argsort(-counts, kind="stable")[:_MOST_VALUES]
+        return {str(values[code]): int(counts[code]) for code in commonest if counts[code]}
 
     def _describe_zone(self) -> str:
         if self.layout.columns.get("tz"):

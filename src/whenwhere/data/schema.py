@@ -138,3 +138,9 @@ ROLES = {
 }
 STORED = {role.stored.name: role.stored for role in ROLES.values() if role.stored is not None}
 CATEGORIES = [role.name for role in ROLES.values() if role.kind == "category"]
+# Numbers that are kept under their own name. A position and a count have rules of their own.
+PLAIN_NUMBERS = [
+    role.name
+    for role in ROLES.values()
+    if role.kind == "number" and role.stored and role.name not in ("lat", "lon", "count")
+]

@@ -1,6 +1,7 @@
 """A table as it was found, before any column has a meaning."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,40 @@ class Table:
     written: bool = False  # its text was typed or exported, so stray spaces are not part of it
     has_header: bool = True
     typed: bool = False  # it is written, but tells numbers from text, as JSON does
+    spread_from: Array | None = None  # each row's number, where one row has become several
 
     def __post_init__(self) -> None:
         check_width(self.name, self.frame.width)
+
+    def row_numbers(self) -> Array:
+        if self.spread_from is not None:
+            return self.spread_from
+        return np.arange(self.first_row, self.first_row + self.frame.height)
+
+    def filled_rows(self) -> Array:
+        """Which rows have something in any cell."""
+        filled = np.zeros(self.frame.height, bool)
+        for cells in self.frame:
+            text = cells.dtype == pl.String
+            present = cells.str.strip_chars() != "" if text else cells.is_not_null()
+            filled |= present.fill_null(False).to_numpy()
+        return filled
+
+    def after(self, rows: int) -> "Table":
+        """Without its first rows."""
+        if not rows:
+            return self
+        return replace(self, frame=self.frame[rows:], spread_from=self.row_numbers()[rows:])
+
+
+def distinct_names(titles: Sequence[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for position, title in enumerate(titles, 1):
+        name = title or f"column_{position}"
+        while name in names:  # stays plainly equal to its twin, so that choosing it is ambiguous
+            name += "_"
+        names[name] = None
+    return list(names)
 
 
 def check_width(name: str, columns: int) -> None:
@@ -46,9 +78,10 @@ class Origin:
         starts = offsets(np.array([table.frame.height for table in self.tables]))
         which = int(np.searchsorted(starts, stacked[0], side="right")) - 1
         table = self.tables[which]
-        shown = stacked[stacked < starts[which + 1]][:5] - starts[which] + table.first_row
+        shown = table.row_numbers()[stacked[stacked < starts[which + 1]][:5] - starts[which]]
         more = f" and {len(rows) - len(shown):,} more" if len(rows) > len(shown) else ""
-        return f"{table.name}, row{'s' * (len(rows) > 1)} {', '.join(map(str, shown))}{more}"
+        numbers = ", ".join(map(str, np.unique(shown)))
+        return f"{table.name}, row{'s' * (len(rows) > 1)} {numbers}{more}"
 
 
 class Column(NamedTuple):

@@ -8,10 +8,11 @@ import polars as pl
 from whenwhere.data.table import Column
 from whenwhere.data.vocabulary import WHOLE_FLOAT, Vocabulary, keys_of, recode
 from whenwhere.util.arrays import Array
+from whenwhere.util.notes import say
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 _FEW = 2000
-_ROUNDED_ID = r"^\d\.\d+[eE]\+\d\d$"
+_SCIENTIFIC = r"^-?[0-9](?:[.,]([0-9]+))?[eE]\+([0-9]{1,3})$"
 _EXACT_BELOW = {pl.Float32: 2**24, pl.Float64: 2**53}
 
 
@@ -44,14 +45,39 @@ def factorise(values: pl.Series) -> tuple[Array, pl.Series]:
     return numbered.cast(pl.Int32).to_numpy(), distinct
 
 
-def read_ids(column: Column, written: bool) -> tuple[Array, Vocabulary]:
-    """A code for each row (-1 where it is empty), and the ids behind the codes.
+def read_ids(
+    column: Column, written: bool, missing: Sequence[str] = ()
+) -> tuple[Array, Vocabulary]:
+    """A code for each row (-1 where it is empty or `missing`), and the ids behind the codes.
 
     Codes follow the ids' order as text, so neither row order nor the ids' type changes a model.
     """
+    values = _exact_ids(column)
+    codes, distinct = factorise(values)
+    keys = _tidy_ids(keys_of(distinct), column, codes) if written else keys_of(distinct)
+    absent = keys.is_in(["", *missing])
+    merged = keys.filter(~absent).unique().sort()
+    if not merged.equals(keys):
+        rank = keys.set(absent, None).rank("dense").cast(pl.Int32).fill_null(0).to_numpy()
+        codes = recode(codes, rank - 1)
+    return codes, Vocabulary(merged.to_list(), str(values.dtype))
+
+
+def read_keys(column: Column, missing: Sequence[str]) -> pl.Series:
+    """Ids that are mostly distinct, as text. A word such as NULL would join unrelated rows."""
+    values = _exact_ids(column)
+    keys = keys_of(values)
+    if values.dtype == pl.String:
+        keys = _tidy_ids(keys, column, np.arange(len(keys))).str.replace(WHOLE_FLOAT, "$1")
+    return keys.set(is_missing(keys) | keys.is_in(list(missing)), None)
+
+
+def _exact_ids(column: Column) -> pl.Series:
+    """The column as numbers or text. Values that cannot be ids are refused."""
     values = column.values
     if values.dtype.is_nested():
         column.refuse(values.is_not_null(), "is not a single id. Give one row per event.")
+        return pl.repeat(None, len(values), dtype=pl.String, eager=True)
     if values.dtype.is_float():
         values = values.fill_nan(None)
         limit = _EXACT_BELOW.get(type(values.dtype), 2**11)  # type: ignore[arg-type]
@@ -62,20 +88,23 @@ def read_ids(column: Column, written: bool) -> tuple[Array, Vocabulary]:
             values = keys_of(values)
         except pl.exceptions.PolarsError:
             column.refuse(values.is_not_null(), "is not text or a number, so it cannot be an id.")
-    codes, distinct = factorise(values)
-    keys = keys_of(distinct)
-    if written:
-        keys = tidy(keys)
-        rounded = keys.str.contains(_ROUNDED_ID).to_numpy()
-        if rounded.any():
-            problem = "is a long id that a spreadsheet has rounded. Export the column as text."
-            column.refuse(np.append(rounded, False)[codes], problem)
-    listed = keys.to_list()
-    merged = sorted({key for key in listed if key})
-    if merged != listed:
-        index = {key: code for code, key in enumerate(merged)}
-        codes = recode(codes, np.array([index.get(key, -1) for key in listed], np.int32))
-    return codes, Vocabulary(merged, str(values.dtype))
+    return values
+
+
+def _tidy_ids(keys: pl.Series, column: Column, codes: Array) -> pl.Series:
+    """Written ids in their plain form. Row n of the column has the key `codes[n]`."""
+    keys = tidy(keys)
+    scientific = keys.str.contains(_SCIENTIFIC).fill_null(False)
+    if not scientific.any():
+        return keys
+    # 1.2000e+02 has all of its digits, as NumPy writes them. 1.23457E+18 has lost some.
+    decimals, power = keys.str.extract_groups(_SCIENTIFIC).struct.unnest()
+    number = as_numbers(keys)
+    exact = decimals.fill_null("").str.len_bytes() >= power.cast(pl.Int64)
+    exact = exact & (number == number.round()) & (number.abs() < 1e15)
+    problem = "is a long id that a spreadsheet has rounded. Export the column as text."
+    column.refuse(np.append((scientific & ~exact).to_numpy(), False)[codes], problem)
+    return keys_of(number).zip_with(scientific, keys)
 
 
 def without_float_tails(ids: pl.Series) -> pl.Series:
@@ -145,13 +174,19 @@ def read_counts(column: Column) -> Array:
 
 
 def read_places(lat: Column, lon: Column) -> tuple[Array, Array]:
-    """Latitudes and longitudes, both NaN where either is missing."""
+    """Latitudes and longitudes, both NaN where either is missing. Devices write 0,0 for none."""
     north, east = read_numbers(lat), read_numbers(lon)
-    swapped = np.nanmax(np.abs(east), initial=0) <= 90
-    hint = " Latitude and longitude look swapped." if swapped else ""
-    lat.refuse(np.abs(north) > 90, f"is not a latitude, which runs from -90 to 90.{hint}")
+    if (too_far := np.abs(north) > 90).any():
+        swapped = np.nanmax(np.abs(east), initial=0) <= 90
+        hint = " Latitude and longitude look swapped." if swapped else ""
+        lat.refuse(too_far, f"is not a latitude, which runs from -90 to 90.{hint}")
     lon.refuse(np.abs(east) > 180, "is not a longitude, which runs from -180 to 180.")
     missing = np.isnan(north) | np.isnan(east)
+    if (zero := (north == 0) & (east == 0)).any():
+        say(f"{lat.origin.locate(np.flatnonzero(zero))}: 0,0 is taken as no position.")
+        missing |= zero
+    if not missing.any():
+        return north, east
     return np.where(missing, np.nan, north), np.where(missing, np.nan, east)
 
 
@@ -163,6 +198,8 @@ def stacked(name: str, parts: Sequence[pl.Series]) -> pl.Series:
         parts = [part if part.dtype == kind else part.cast(kind) for part in parts]
     elif all(kind.is_signed_integer() for kind in kinds):
         parts = [part.cast(pl.Int64) for part in parts]
+    elif all(isinstance(kind, pl.List) for kind in kinds):
+        parts = [part.cast(pl.List(pl.String)) for part in parts]
     else:
         parts = [keys_of(part) for part in parts]
     return pl.concat(parts).alias(name)

@@ -14,7 +14,7 @@ SAVED = {
     "Tower": "models.imgc_gnn.tower:Tower",
     "Catalogue": "data.log:Catalogue",
     "Field": "data.attributes:Field",
-    "Fingerprint": "data.io.sources:Fingerprint",
+    "Fingerprint": "data.files:Fingerprint",
     "Labels": "data.labels:Labels",
     "Layout": "data.layout:Layout",
     "ItemWeights": "inference.scorers.graph_filters:ItemWeights",

@@ -7,6 +7,7 @@ or is in UTC, an event's offset is 0 and a request's is the last one known for i
 millisecond that making columns costs. A property test holds the two equal.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
@@ -31,6 +32,8 @@ UsualOffsets = Callable[[Vocabulary], Array]
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+_EPOCH_TEXT = re.compile(r"[1-8]\d{9}(\d{3})?(\.\d+)?", re.ASCII)  # seconds or milliseconds
+_ISO_TEXT = re.compile(r"\d{4}-(?!.*\.\d{7}).*")
 _LOOK_BACK = 100  # events, for one whose offset is known
 
 
@@ -132,21 +135,17 @@ def _timestamp(at: Any, layout: Layout) -> tuple[int, int]:
     if text.lower() == "now":
         return _timestamp(datetime.now(UTC), layout)
     whole, _, fraction = text.partition(".")
-    if len(whole) in (10, 13) and text.isascii() and (whole + fraction).isdigit() and whole < "9":
+    if _EPOCH_TEXT.fullmatch(text) and layout.time_format is None:
         unit = SECOND if len(whole) == 10 else 10**6
-        if whole[0] != "0":
-            return int(whole) * unit + int(fraction.ljust(9, "0")[:9]) * unit // SECOND, INSTANT
-    if text[4:5] == "-" and not fraction[:7].rjust(7).isdigit():  # datetime stops at microseconds
+        return int(whole) * unit + int(fraction.ljust(9, "0")[:9]) * unit // SECOND, INSTANT
+    # `datetime` stops at microseconds, and would misread the one format that looks like ISO.
+    if _ISO_TEXT.fullmatch(text) and not str(layout.time_format).startswith("%Y-%d"):
         try:
             return _timestamp(datetime.fromisoformat(text), layout)
         except ValueError:
-            pass  # the reader of logs knows more forms, and explains its refusals
+            pass  # the reader of logs explains its refusals
     values = pl.Series("at", [text])
     column = Column(values, Origin([Table("The request", values.to_frame())]))
     stamps = read_timestamps(column, replace(layout, inherited=True))
     column.refuse(stamps.value == NO_TIME, "is not a time.")
     return int(stamps.value[0]), int(stamps.offset[0])
-
-
-def moment(at: Any, zone: str | None, usual_offset: int, date_order: str | None) -> tuple[int, int]:
-    return request_time(at, zone, Layout(date_order=date_order), usual_offset)

@@ -1,6 +1,5 @@
 """Delimited text and sheets: finding the separator and the header."""
 
-import csv
 import io
 import re
 from collections import Counter
@@ -9,58 +8,43 @@ from itertools import islice
 
 import polars as pl
 
-from whenwhere.data.layout import USUAL_NAMES, plain
-from whenwhere.data.table import Table, check_width
-from whenwhere.errors import WhenwhereError
+from whenwhere.data.io.cells import Dialect, cells_of, read_cells
+from whenwhere.data.layout import USUAL_NAMES, Layout, plain
+from whenwhere.data.table import Table, check_width, distinct_names
+from whenwhere.util.notes import say
 
 # Whether a row of cells names the columns that the reader needs.
 HeaderTest = Callable[[Sequence[str]], bool]
 
-_DOUBLE_COLON = "\x1f"  # stands in for "::", since parsers take one character
-_SEPARATORS = ("\t", ";", ",", _DOUBLE_COLON, "|", " ")
+_SEPARATORS = ("\t", ";", ",", "::", "|", " ")
 _SAMPLE_ROWS = 100
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 _NUMBER = re.compile(r"-?[\d.]+")
 
 
-def read_delimited(name: str, text: bytes, is_header: HeaderTest) -> Table:
+def read_delimited(name: str, text: bytes, is_header: HeaderTest, layout: Layout) -> Table:
     """Every cell as text, from UTF-8 with plain line ends."""
+    if layout.quote == "backslash":  # into the usual form, where a quote is doubled
+        text = re.sub(rb'\\([\\"])', lambda found: b'""' if found[1] == b'"' else b"\\", text)
     lines = [line.decode() for line in islice(io.BytesIO(text), _SAMPLE_ROWS)]
-    separator, rows = _choose_separator(lines, is_header)
-    check_width(name, max(map(len, rows)) if separator != " " else 0)
+    dialect, rows = _choose_dialect(lines, is_header, layout)
+    check_width(name, max(map(len, rows)) if dialect.separator != " " else 0)
     header, first = _find_header(rows, is_header)
-    if header is None and separator == " " and _are_lists(rows):
+    third = any(isinstance(column, int) and column > 2 for column in layout.columns.values())
+    if header is None and dialect.separator == " " and not third and _are_lists(rows):
         return _read_lists(name, text)
     width = len(rows[first] if header is None else header)
     check_width(name, width)
-    if separator == _DOUBLE_COLON:
-        text = text.replace(b"::", separator.encode())
     # A quote that follows a space is one that Polars would take for part of the text.
-    spaced = separator != " " and all(f"{separator} " in line for line in lines[first:][:2])
-    frame = None if spaced and b'"' in text else _read_fast(text, separator, first, width)
-    if frame is None:
-        frame = _read_carefully(name, text, separator, first, width)
-    return _named(name, frame, header, first)
+    spaced = all(f"{dialect.separator} " in line for line in lines[first:][:2])
+    return _named(name, read_cells(name, text, dialect, first, width, spaced), rows, header, first)
 
 
 def read_sheet(name: str, cells: pl.DataFrame, is_header: HeaderTest) -> Table:
     """A table from a sheet of text cells, which may have a title above its header."""
     rows = [[cell or "" for cell in row] for row in cells.head(_SAMPLE_ROWS).rows()]
     header, first = _find_header(rows, is_header)
-    return _named(name, cells[first:], header, first)
-
-
-def _quoting(separator: str) -> str | None:
-    return None if separator == _DOUBLE_COLON else '"'
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    if separator == _DOUBLE_COLON:
-        return line.rstrip("\n").split("::")
-    try:
-        return next(csv.reader([line.strip(" \n")], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:  # a cell too large for the csv module, so not a header
-        return [line]
+    return _named(name, cells[first:], rows, header, first)
 
 
 def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
@@ -69,8 +53,18 @@ def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
     return max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
 
 
-def _choose_separator(lines: list[str], is_header: HeaderTest) -> tuple[str, list[list[str]]]:
-    splits = {mark: [_cells(line, mark) for line in lines] for mark in _SEPARATORS}
+def _choose_dialect(
+    lines: list[str], is_header: HeaderTest, layout: Layout
+) -> tuple[Dialect, list[list[str]]]:
+    """The dialect, and the lines split by it."""
+
+    def split(separator: str) -> list[list[str]]:
+        return [cells_of(line, Dialect.of(separator, layout.quote)) for line in lines]
+
+    # An update or an attribute table need not have the separator that was given for the log.
+    if layout.sep is not None and (not layout.inherited or _usual_width(split(layout.sep))[0] > 1):
+        return Dialect.of(layout.sep, layout.quote), split(layout.sep)
+    splits = {mark: split(mark) for mark in _SEPARATORS}
 
     def merit(separator: str) -> tuple[bool, bool, bool, int]:
         rows = splits[separator]
@@ -87,7 +81,7 @@ def _choose_separator(lines: list[str], is_header: HeaderTest) -> tuple[str, lis
         )
 
     best = max(_SEPARATORS, key=merit)
-    return best, splits[best]
+    return Dialect.of(best, layout.quote), splits[best]
 
 
 def _headers(rows: list[list[str]], is_header: HeaderTest) -> list[int]:
@@ -138,61 +132,15 @@ def _are_lists(rows: list[list[str]]) -> bool:
 def _read_lists(name: str, text: bytes) -> Table:
     words = pl.Series(text.decode().splitlines()).str.extract_all(r"\S+")
     lists = pl.DataFrame({"user": words.list.first(), "item": words.list.slice(1)})
-    return Table(name, lists.filter(words.list.len() > 1).explode("item"), written=True)
+    return Table(name, lists, written=True)
 
 
-def _read_fast(text: bytes, separator: str, first: int, width: int) -> pl.DataFrame | None:
-    """The rows as Polars reads them, or None if they are too irregular for it."""
-    # Polars takes a quote inside a cell, as in 12" pizza, for the start of a quoted stretch.
-    stray = rb'"(?<=[^"\n%b]")[^"\n%b]' % ((re.escape(separator.encode()),) * 2)
-    quoted = _quoting(separator) is not None and b'"' in text
-    if separator == " " or (quoted and (text.count(b'"') % 2 or re.search(stray, text))):
-        return None
-    try:
-        return pl.read_csv(
-            text,
-            has_header=False,
-            separator=separator,
-            quote_char='"' if quoted else None,
-            skip_lines=first,
-            schema={f"column_{n + 1}": pl.String for n in range(width)},
-        )
-    except pl.exceptions.PolarsError:
-        return None
-
-
-def _read_carefully(name: str, text: bytes, separator: str, first: int, width: int) -> pl.DataFrame:
-    """The slow way, which takes uneven rows and stray quotes, and can name a row that is wrong."""
-    lines = islice(io.StringIO(text.decode()), first, None)
-    reader = csv.reader(
-        lines,
-        delimiter=separator,
-        quotechar=_quoting(separator),
-        skipinitialspace=True,
-        strict=True,
-    )
-    rows: list[list[str | None]] = []
-    try:
-        for row in reader:
-            if any(cell.strip() for cell in row[width:]):
-                raise csv.Error(f"{len(row)} cells where {width} are expected")
-            rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))
-    except csv.Error as error:
-        raise WhenwhereError(
-            f"{name}, row {first + len(rows) + 1}: {error}. A value that holds the separator (a "
-            "decimal comma, say) needs double quotes around it, and quotes must come in pairs."
-        ) from error
-    return pl.DataFrame(rows, {f"column_{n + 1}": pl.String for n in range(width)}, orient="row")
-
-
-def _named(name: str, frame: pl.DataFrame, header: list[str] | None, first: int) -> Table:
-    names: list[str] = []
-    for position, cell in enumerate(_bare(header or [""] * frame.width), 1):
-        title = cell or f"column_{position}"
-        while title in names:  # stays plainly equal to its twin, so that choosing it is ambiguous
-            title += "_"
-        names.append(title)
-    frame.columns = names
+def _named(
+    name: str, frame: pl.DataFrame, rows: list[list[str]], header: list[str] | None, first: int
+) -> Table:
+    if above := sum(any(map(str.strip, row)) for row in rows[: first - (header is not None)]):
+        say(f"{name}: {above:,} line{'s' * (above > 1)} above the table taken as its title.")
+    frame.columns = names = distinct_names(_bare(header or [""] * frame.width))
     if header is not None:
         sequences = [
             n for n, cell in zip(names, header, strict=True) if cell.endswith(":token_seq")

@@ -9,18 +9,20 @@ import polars as pl
 
 from whenwhere.data.events import Events, Names
 from whenwhere.data.io.clock import UsualOffsets, place_in_time
+from whenwhere.data.io.nested import fields_of
 from whenwhere.data.io.timestamps import read_timestamps
 from whenwhere.data.layout import USUAL_NAMES, Layout, plain
 from whenwhere.data.log import NO_TIME, Log
-from whenwhere.data.schema import ROLES
+from whenwhere.data.schema import PLAIN_NUMBERS, ROLES
 from whenwhere.data.table import Column, Origin, Table
 from whenwhere.data.values import (
+    MISSING,
     read_counts,
     read_ids,
+    read_keys,
     read_numbers,
     read_places,
     stacked,
-    tidy,
     without_float_tails,
 )
 from whenwhere.data.vocabulary import Vocabulary, keys_of, recode
@@ -28,6 +30,7 @@ from whenwhere.data.zones import find_zone
 from whenwhere.errors import WhenwhereError
 from whenwhere.util.arrays import Array
 
+ONLY_USER = "me"  # the id of the person whose log has no column of users
 _TIME_OF_DAY = r"^\s*\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?\s*$"
 
 
@@ -38,6 +41,13 @@ class Rows:
         zoned = layout.zone is not None and "tz" not in layout.columns and not layout.inherited
         if zoned and any(layout.candidates(table, "tz") for table in tables):
             layout = replace(layout, columns=layout.columns | {"tz": ""})  # the given zone wins
+        if layout.columns.get("user") == "" and not layout.inherited:
+            # Later tables may name their users, unless this one's column was passed over.
+            others = {role: name for role, name in layout.columns.items() if role != "user"}
+            unaided = replace(layout, columns=others, one_user=True)
+            passed_over = any(unaided.candidates(table, "user") for table in tables)
+            layout = replace(layout, one_user=True) if passed_over else unaided
+        required = [role for role in required if role != "user" or not layout.one_user]
         self.layout = layout
         self.tables = [_join_date_and_time(table, layout) for table in tables]
         self.origin = Origin(self.tables)
@@ -67,31 +77,52 @@ class Rows:
         return Column(values if kept is None else values.gather(kept), self.origin)
 
     def role(self, role: str) -> Column | None:
-        return self.column(
-            self.found.get(role, ()), are_ids=ROLES[role].kind in ("id", "key", "category")
-        )
+        are_ids = ROLES[role].kind in ("id", "key", "category")
+        column = self.column(self.found.get(role, ()), are_ids)
+        if column is not None and role != "event" and (fields := fields_of(column.values)):
+            paths = [f"{column.values.name}.{name}" for name in fields[:30]]
+            usual = (name for name in fields if plain(name) in USUAL_NAMES[role])
+            best = f"{column.values.name}.{next(usual, fields[0])}"
+            raise WhenwhereError(
+                f"{self.tables[0].name}: the column {column.values.name!r} holds objects, with the "
+                f"fields {', '.join(paths)}. Name one, as in --columns {role}={best}."
+            )
+        return column
 
     def ids(self, role: str) -> tuple[Array, Vocabulary]:
         column = self.role(role)
-        assert column is not None
-        return read_ids(column, self.written)
+        if column is None:  # the log of one person
+            return np.zeros(self.size, np.int32), Vocabulary([ONLY_USER])
+        codes, ids = read_ids(column, self.written, self.layout.missing)
+        if role == "user" and None in self.found[role]:  # some of its files name the person
+            heights = [table.frame.height for table in self.tables]
+            unnamed = np.repeat([name is None for name in self.found[role]], heights)
+            codes[unnamed] = ids.absorb(Vocabulary([ONLY_USER]))[0]
+        return codes, ids
 
-    def labels(self, names: Names) -> dict[str, Array]:
-        """The log's columns for roles that are categories or keys. Categories go into `names`."""
+    def plain_columns(self, names: Names) -> dict[str, Array]:
+        """The log's columns whose kind alone says how to read them. Categories go into `names`."""
         columns = {}
         for role in ROLES.values():
-            if role.kind not in ("category", "key") or (column := self.role(role.name)) is None:
+            if role.kind not in ("category", "key") and role.name not in PLAIN_NUMBERS:
                 continue
-            if role.kind == "key":
+            if role.stored is None or (column := self.role(role.name)) is None:
+                continue
+            if role.kind == "number":
+                values = np.nan_to_num(read_numbers(column), nan=role.stored.blank)
+            elif role.kind == "key":
                 from whenwhere.util.hashing import stable_hashes  # it needs Numba
 
-                columns[role.name] = stable_hashes(tidy(keys_of(column.values)))
-                continue
-            codes, values = read_ids(column, written=True)
-            merged = Vocabulary(sorted({str(key).casefold() for key in values.keys}))
-            names.categories[role.name] = merged
-            columns[role.name] = recode(codes, merged.codes(str(k).casefold() for k in values.keys))
+                values = stable_hashes(read_keys(column, self.layout.missing))
+            else:
+                values, names.categories[role.name] = _categories(column, self.layout.missing)
+            columns[role.stored.name] = values.astype(role.stored.dtype, copy=False)
         return columns
+
+    def used_columns(self) -> list[str]:
+        """The first table's columns that have a role or are context."""
+        context = [self.layout.named(self.tables[0], name) for name in self.layout.context]
+        return list(filter(None, [*(found[0] for found in self.found.values()), *context]))
 
     def keep(self, mask: Array) -> None:
         if not mask.all():
@@ -100,17 +131,7 @@ class Rows:
 
     def blank(self) -> Array:
         """Which rows have nothing in any cell."""
-        marks = []
-        for table in self.tables:
-            empty = np.ones(table.frame.height, bool)
-            for cells in table.frame:
-                text = cells.dtype == pl.String
-                absent = (
-                    (cells.str.strip_chars() == "").fill_null(True) if text else cells.is_null()
-                )
-                empty &= absent.to_numpy()
-            marks.append(empty)
-        return np.concatenate(marks)
+        return ~np.concatenate([table.filled_rows() for table in self.tables])
 
     def circumstances(
         self, times_required: bool, usual_offsets: Array | None = None
@@ -164,6 +185,14 @@ class Rows:
         return Log.of(self.size, np.hstack(codes), **columns), contexts, layout, guessed
 
 
+def _categories(column: Column, missing: Sequence[str]) -> tuple[Array, Vocabulary]:
+    """Codes and values in lower case, where a word such as NULL is no value."""
+    codes, values = read_ids(column, written=True, missing=missing)
+    lowered = [str(key).casefold() for key in values.keys]
+    merged = Vocabulary(sorted(set(lowered).difference(MISSING)))
+    return recode(codes, merged.codes(lowered)), merged
+
+
 def _join_date_and_time(table: Table, layout: Layout) -> Table:
     """The table with a date column and a time-of-day column made one."""
     names = layout.candidates(table, "time")
@@ -185,21 +214,23 @@ def _join_date_and_time(table: Table, layout: Layout) -> Table:
 
 def code_events(
     tables: Sequence[Table], layout: Layout, usual_offsets: UsualOffsets | None = None
-) -> tuple[Events, Origin]:
+) -> tuple[Events, Rows]:
     """The tables' events, in which a cancellation still has a negative weight."""
     needed = ["user", "item"] + ["rating"] * (
         layout.min_rating is not None and not layout.inherited
     )
     rows = Rows(tables, layout, needed)
+    layout = rows.layout
     (user, users), (item, items) = rows.ids("user"), rows.ids("item")
     headers = np.zeros(rows.size, bool)
     for user_name, item_name in {*zip(rows.found["user"], rows.found["item"], strict=True)}:
         # Files joined end to end repeat their header.
-        if rows.written and user_name in users.keys and item_name in items.keys:
-            headers |= (user == users.keys.index(user_name)) & (item == items.keys.index(item_name))
-    neither = (user < 0) & (item < 0)
+        if rows.written and item_name in items.keys and (not user_name or user_name in users.keys):
+            named = item == items.keys.index(item_name)
+            headers |= named & (user == users.keys.index(user_name)) if user_name else named
+    neither = ((user < 0) | layout.one_user) & (item < 0)
     filler = headers | (neither & rows.blank() if neither.any() else neither)
-    causes = {"no user": (user < 0) & ~filler, "no item": (item < 0) & (user >= 0)}
+    causes = {"no user": (user < 0) & ~filler, "no item": (item < 0) & (user >= 0) & ~filler}
     skipped = {cause: int(mask.sum()) for cause, mask in causes.items()}
     rows.keep((user >= 0) & (item >= 0) & ~headers)
     if (ratings := rows.role("rating")) is not None and layout.min_rating is not None:
@@ -220,7 +251,7 @@ def code_events(
     if not layout.inherited:
         layout = layout.with_times_of(log)
     names = Names(users, items, contexts)
-    log = log._replace(**rows.labels(names))
+    log = log._replace(**rows.plain_columns(names))
     first = rows.tables[0]
     columns = dict(layout.columns) | {
         role: found[0] if first.has_header else first.frame.columns.index(found[0]) + 1
@@ -234,7 +265,7 @@ def code_events(
         skipped={cause: count for cause, count in skipped.items() if count},
         assumes_utc=guessed,
     )
-    return events, rows.origin
+    return events, rows
 
 
 def compact(codes: Array, ids: Vocabulary) -> tuple[Array, Vocabulary]:

@@ -1,23 +1,31 @@
 """Reading a column of times as it is written, before any zone is applied."""
 
 import re
+import warnings
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from whenwhere.data.layout import Layout
+from whenwhere.data.io.text import first_line
+from whenwhere.data.layout import TIME_UNITS, Layout
 from whenwhere.data.log import DAY, NO_OFFSET, NO_TIME, SECOND
 from whenwhere.data.table import Column
-from whenwhere.data.values import as_numbers, factorise
+from whenwhere.data.values import as_numbers, factorise, is_missing
 from whenwhere.data.vocabulary import keys_of
 from whenwhere.data.zones import fixed_offset
+from whenwhere.errors import WhenwhereError
 from whenwhere.util.arrays import Array
 
 LOCAL = NO_OFFSET  # the value is a reading of the local clock
 INSTANT = NO_OFFSET + 1  # the value is in UTC, and says nothing of the local clock
 
-_UNREADABLE = "is not a time that can be read. Write times like 2027-01-04 08:30:00."
+_UNREADABLE = (
+    "is not a time that can be read. Write times like 2027-01-04 08:30:00, or give their form with "
+    "--time-format (in Python, time_format=), such as '%d.%m.%Y %H:%M'."
+)
+_SAMPLE = 100
 _EXCEL_DAYS = (15_000, 80_000)  # 1941 to 2119
 _EXCEL_1970 = 25_569
 _LAST_SECOND = 9 * 10**9  # nanoseconds in 64 bits reach from 1684 to 2255 with room for offsets
@@ -52,9 +60,50 @@ def read_timestamps(column: Column, layout: Layout) -> Timestamps:
         return Timestamps(value, np.full(len(value), INSTANT if zone else LOCAL, np.int32), zone)
     if values.dtype.is_nested() or values.dtype in (pl.Time, pl.Duration, pl.Boolean):
         column.refuse(values.is_not_null(), _UNREADABLE)
-    if values.dtype.is_numeric() or as_numbers(values.drop_nulls().head(20)).count():
-        return _from_numbers(column, layout.number_times)
+    if layout.time_format is not None and layout.time_format not in TIME_UNITS:
+        return _from_pattern(column, layout)
+    # The majority decides, so that a message blames the stray value and not all the others.
+    sample = values.gather_every(max(len(values) // _SAMPLE, 1)).drop_nulls()
+    sample = sample if len(sample) else values.drop_nulls().head(_SAMPLE)
+    if values.dtype.is_numeric() or 2 * as_numbers(sample).count() > (~is_missing(sample)).sum():
+        return _from_numbers(column, layout)
     return _from_text(column, layout.date_order, layout.inherited)
+
+
+def _from_pattern(column: Column, layout: Layout) -> Timestamps:
+    """Times in the given format. Updates and requests may also use the forms found unaided."""
+    text = keys_of(column.values).str.strip_chars().replace("", None)
+    # Python's %f is the digits after a mark, and Polars' %.f includes the point.
+    pattern = re.sub("[.,]%f", "%.f", str(layout.time_format)).replace("%:z", "%z")
+    cells = text.str.replace(r"(:\d\d),(\d)", "$1.$2") if ",%f" in str(layout.time_format) else text
+    if re.search("%[HI]", pattern) and "%M" not in pattern:  # Polars wants both or neither
+        pattern, cells = f"{pattern} %M", cells + " 00"
+    try:
+        if "%Z" in pattern:
+            raise ValueError("a zone's abbreviation is ambiguous, so write it out and give --tz")
+        with warnings.catch_warnings(action="ignore"):
+            times = cells.str.to_datetime(
+                pattern.replace("%z", "%#z"), time_unit="us", strict=False
+            )
+    except (pl.exceptions.PolarsError, ValueError) as error:
+        raise WhenwhereError(
+            f"The time format {layout.time_format!r} cannot be used: {first_line(error)}"
+        ) from error
+    micro = times.to_physical()
+    fits = (micro.abs() < _LAST_SECOND * 10**6).fill_null(False).to_numpy()
+    value = np.where(fits, micro.fill_null(0).to_numpy() * 1000, NO_TIME)
+    offset = np.full(len(value), INSTANT if "%s" in pattern else LOCAL, np.int32)
+    if "%z" in pattern:
+        ending = "$" if pattern.endswith("%z") else r"(?:[\s\]]|$)"
+        codes, zones = factorise(text.str.extract(rf"(Z|[+-]\d\d(?::?\d\d)?){ending}"))
+        offset = np.array([*(fixed_offset(zone) or 0 for zone in zones), INSTANT], np.int32)[codes]
+    if (unread := text.is_not_null().to_numpy() & ~fits).any():
+        if not layout.inherited:
+            column.refuse(unread, f"does not fit the --time-format {layout.time_format!r}.")
+        rest = column._replace(values=text.set(pl.Series(fits), None).alias(column.values.name))
+        others = read_timestamps(rest, replace(layout, time_format=None))
+        value, offset = np.where(fits, value, others.value), np.where(fits, offset, others.offset)
+    return Timestamps(value, offset)
 
 
 def _number_form(low: float, high: float, earlier: str | None) -> str:
@@ -69,7 +118,7 @@ def _number_form(low: float, high: float, earlier: str | None) -> str:
     return "compact" if compact else "epoch"
 
 
-def _from_numbers(column: Column, earlier: str | None) -> Timestamps:
+def _from_numbers(column: Column, layout: Layout) -> Timestamps:
     values = column.values
     if values.dtype == pl.String:
         values = values.str.strip_chars().replace("", None)
@@ -80,8 +129,11 @@ def _from_numbers(column: Column, earlier: str | None) -> Timestamps:
     column.refuse(numbers.abs() > _LAST_SECOND * 1e9, _UNREADABLE)
     number = numbers.fill_null(0).to_numpy()
     low, high = numbers.drop_nulls().to_numpy().min(initial=np.inf), number.max(initial=0)
-    offset, form = LOCAL, _number_form(low, high, earlier)
+    offset, form = LOCAL, _number_form(low, high, layout.number_times)
+    if layout.time_format is not None:
+        form = "excel" if layout.time_format == "excel" else "epoch"
     if form == "excel":
+        column.refuse((numbers - _EXCEL_1970).abs() > _LAST_SECOND / 86400, _UNREADABLE)
         value = np.rint((number - _EXCEL_1970) * (DAY / 10**6)).astype(np.int64) * 10**6
     elif form == "compact":
         digits = numbers.cast(pl.Int64).cast(pl.String).str.pad_end(14, "0")
@@ -91,6 +143,8 @@ def _from_numbers(column: Column, earlier: str | None) -> Timestamps:
     else:
         size = np.abs(number)
         unit = np.select([size < 1e11, size < 1e14, size < 1e17], [SECOND, 10**6, 10**3], 1)
+        if layout.time_format is not None:
+            unit.fill(TIME_UNITS[layout.time_format])
         column.refuse(size * unit > _LAST_SECOND * 1e9, _UNREADABLE)
         value, offset = _scaled(values, number, unit), INSTANT
     return Timestamps(
