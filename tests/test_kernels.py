@@ -65,7 +65,7 @@ def test_timelines_stay_sorted_whatever_arrives(batches):
         timelines.add(*columns(batch))
     log, keys = timelines.everything(), timelines.spans.flat()[0]
     assert list(zip(keys, log.time, log.user, log.item, strict=True)) == sorted(
-        row for batch in batches for row in batch
+        (row for batch in batches for row in batch), key=lambda row: row[:3]
     )
 
 

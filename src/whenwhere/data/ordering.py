@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from whenwhere.data.schema import NO_TIME
 from whenwhere.util.arrays import Array, grouped
 
 
@@ -30,7 +31,8 @@ def take_rows(events: Rows, rows: Array) -> Rows:
 def time_order(events: EventColumns, keys: Array | None = None) -> Array:
     """The rows in time order, within each key if keys are given.
 
-    Simultaneous events go by user and then item, so that the order of arrival never matters.
+    Simultaneous events go by user, and one user's stay in the order given: it is often the order
+    in which they happened. Events without a time go by item, so that row order says nothing there.
     """
     rows = np.arange(len(events.time))
     if follows(events, slice(None, -1), slice(1, None)).any():
@@ -40,7 +42,8 @@ def time_order(events: EventColumns, keys: Array | None = None) -> Array:
         tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
         instant = np.cumsum(np.append(0, ~same))[tied]
         arrival = np.argsort(rows[tied])
-        for key in (events.item[rows[tied]] + 1, events.user[rows[tied]] + 1, instant):
+        items = events.item[rows[tied]] + 1
+        for key in (items * (time[tied] == NO_TIME), events.user[rows[tied]] + 1, instant):
             arrival = arrival[grouped(key[arrival])]
         rows[tied] = rows[tied][arrival]
     return rows if keys is None else rows[grouped(keys[rows])]
@@ -48,7 +51,7 @@ def time_order(events: EventColumns, keys: Array | None = None) -> Array:
 
 def follows(events: EventColumns, rows: Array | slice, others: Array | slice) -> Array:
     """Whether each of `rows` comes strictly after its counterpart in `others`, in `time_order`."""
-    later = events.item[rows] > events.item[others]
+    later = (events.item[rows] > events.item[others]) & (events.time[rows] == NO_TIME)
     for column in (events.user, events.time):
         later = (column[rows] > column[others]) | ((column[rows] == column[others]) & later)
     return later

@@ -32,7 +32,7 @@ def fingerprint(events: Events) -> str:
             [events.names.users.keys, events.names.items.keys, [*events.names.contexts]]
         ).encode()
     )
-    log = events.log.take(events.log.order())
+    log = events.log.take(np.lexsort((events.log.item, events.log.user, events.log.time)))
     known = log.known_columns()
     for name, column in log._asdict().items():
         if name in known or name in _ALWAYS_HASHED:

@@ -224,7 +224,7 @@ def _sum_beside(
     theirs = by_user.events
     start, stop = visible(by_user, user, at.before)
     centre = first_from(theirs.time, start, stop, time)
-    while centre + 1 < stop and theirs.time[centre + 1] == time and theirs.item[centre] < item:
+    while centre + 1 < stop and theirs.time[centre + 1] == time and theirs.item[centre] != item:
         centre += 1
     for row in range(max(start, centre - _CLOSE_REACH), min(stop, centre + _CLOSE_REACH + 1)):
         if theirs.item[row] != item:
