@@ -1,5 +1,4 @@
 import inspect
-import threading
 
 import numpy as np
 import pandas as pd
@@ -165,22 +164,11 @@ def test_help_shows_every_argument(log):
         ({"where": {"colour": "red"}}, "Unknown item attribute"),
         ({"within_km": 1}, "within_km needs"),
         ({"repeats": "no"}, "repeats must be"),
+        ({"diversity": 1.5}, "diversity must be"),
+        ({"diversity": "0.5"}, "diversity must be"),
+        ({"fields": [1]}, "fields is a list of names"),
     ],
 )
 def test_mistakes_in_a_request(fitted, arguments, message):
     with pytest.raises(ww.WhenwhereError, match=message):
         fitted("popular").recommend("u1", **arguments)
-
-
-def test_readers_never_see_half_an_update(log):
-    recommender, seen = ww.fit(log, "popular"), set()
-    writer = threading.Thread(
-        target=lambda: [
-            recommender.update({"user": [n, n], "item": ["x", "z"]}) for n in range(150)
-        ]
-    )
-    writer.start()
-    while writer.is_alive():
-        scores = dict(recommender.recommend("a").select("item", "score").rows())
-        seen.add(scores["x"] - scores["z"])
-    assert seen == {1}

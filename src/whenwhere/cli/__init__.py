@@ -26,6 +26,7 @@ for command in (
     fitting.fit,
     asking.recommend,
     asking.similar,
+    asking.audience,
     fitting.update,
     fitting.retire,
     fitting.forget,
@@ -37,7 +38,7 @@ for command in (
     experiments.report,
     fitting.models,
 ):
-    app.command()(command)
+    app.command(cls=asking.RecommendCommand if command is asking.recommend else None)(command)
 
 
 @app.callback(invoke_without_command=True)

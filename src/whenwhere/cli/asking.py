@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
 
 from whenwhere.cli.options import AsJson, Length, ModelFile, Ray
-from whenwhere.cli.printing import print_frame
+from whenwhere.cli.printing import print_lists
 from whenwhere.cli.query_options import flag_of, with_query
 from whenwhere.errors import WhenwhereError
 from whenwhere.inference.query import names_in
@@ -17,26 +18,44 @@ if TYPE_CHECKING:
 
     from whenwhere.recommender.changing import Recommender
 
+Output = Annotated[Path | None, Option("--output", "-o", help="Write a .csv or .parquet file.")]
+
+
+class RecommendCommand(TyperCommand):
+    """Reads `--repeats only`. Typer has no option that works both with a value and without."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            if word == "only" and words[-1:] == ["--repeats"]:
+                words[-1] = "--only-repeats"
+            else:
+                words.append("--only-repeats" if word == "--repeats=only" else word)
+        return super().parse_args(ctx, words)
+
 
 @with_query("row", "single", "batch", "items")
 def recommend(
     model: ModelFile,
     arguments: dict[str, Any],
+    only_repeats: Annotated[bool, Option("--only-repeats", hidden=True)] = False,
     everyone: Annotated[bool, Option("--all", help="Recommend for every known user.")] = False,
     requests: Annotated[
         Path | None, Option(help="A table with user, and perhaps time, lat, lon, context.")
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="Write a .csv or .parquet file.")
-    ] = None,
+    output: Output = None,
     ray: Ray = None,
     device: Annotated[str, Option(help="Where to score a batch: cpu, cuda or auto.")] = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Recommend for one user or visitor, for all users, or for a table of requests."""
-    from whenwhere.data.io.export import check_destination, write_table
+    from whenwhere.data.io.export import check_destination
     from whenwhere.recommender.changing import load
 
+    if only_repeats:
+        if arguments.get("repeats") is False:
+            raise WhenwhereError("Give only one of --no-repeats and --repeats only.")
+        arguments["repeats"] = "only"
     is_batch = everyone or requests is not None
     if is_batch:
         _check_batch(arguments, everyone, requests)
@@ -60,11 +79,17 @@ def recommend(
             from whenwhere.experiments.cluster_batch import recommend_on_cluster
 
             lists = recommend_on_cluster(recommender, asked, address=ray, **arguments)
+    _deliver(lists, output, as_json)
+
+
+def _deliver(frame: "pl.DataFrame", output: Path | None, as_json: bool) -> None:
+    from whenwhere.data.io.export import write_table
+
     if output is None:
-        print_frame(lists, as_json)
+        print_lists(frame, as_json)
     else:
-        write_table(lists, output)
-        say(f"Wrote {lists.height:,} rows to {output}.")
+        write_table(frame, output)
+        say(f"Wrote {frame.height:,} rows to {output}.")
 
 
 def _check_batch(arguments: dict[str, Any], everyone: bool, requests: Path | None) -> None:
@@ -90,13 +115,34 @@ def _every_user(recommender: "Recommender", row: dict[str, Any]) -> "pl.DataFram
     )
 
 
+@with_query("items")
 def similar(
     model: ModelFile,
     item: Annotated[str, Option(help="The item to match.")],
+    arguments: dict[str, Any],
     k: Length = 10,
     as_json: AsJson = False,
 ) -> None:
     """List the items most like one item."""
     from whenwhere.recommender.changing import load
 
-    print_frame(load(model).similar(item, k), as_json)
+    print_lists(load(model).similar(item, k, **arguments), as_json)
+
+
+def audience(
+    model: ModelFile,
+    item: Annotated[str, Option(help="The item to offer.")],
+    k: Annotated[int, Option("-k", help="The most users to list.")] = 10,
+    repeats: Annotated[
+        bool | None,
+        Option(
+            "--repeats/--no-repeats", help="List users who have had it. Default: follow the log."
+        ),
+    ] = None,
+    output: Output = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the users most likely to want an item."""
+    from whenwhere.recommender.changing import load
+
+    _deliver(load(model).audience(item, k, repeats=repeats), output, as_json)

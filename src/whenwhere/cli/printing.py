@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, time
 from typing import TYPE_CHECKING, Any
 
 from whenwhere.util.notes import printable
@@ -34,11 +35,19 @@ def print_rows(rows: Iterable[Sequence[Any]]) -> None:
 
 def print_frame(frame: "pl.DataFrame", as_json: bool = False) -> None:
     if as_json:
-        print(json.dumps(frame.to_dicts()))
+        print(json.dumps(frame.to_dicts(), default=_as_text))
     else:
-        # Ids are printed in full, even those that are floating-point numbers.
-        ids = [frame[name].cast(str) for name in ("user", "item") if name in frame.columns]
-        print_rows([frame.columns, *frame.with_columns(ids).rows()])
+        print_rows([frame.columns, *frame.rows()])
+
+
+def print_lists(frame: "pl.DataFrame", as_json: bool) -> None:
+    """As `print_frame`, but only scores are rounded. Ids and prices are printed in full."""
+    exact = [each.cast(str) for each in frame if each.dtype.is_float() and each.name != "score"]
+    print_frame(frame if as_json else frame.with_columns(exact), as_json)
+
+
+def _as_text(value: Any) -> str:
+    return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
 def print_facts(facts: Mapping[str, Any], as_json: bool = False) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
-from whenwhere.cli.options import choices, pairs
+from whenwhere.cli.options import pairs
 from whenwhere.inference.query import ARGUMENTS, Kind, Query, Scope, names_in
 
 
@@ -28,7 +28,9 @@ _FORMS: dict[Kind, _Form] = {
     "time": _Form(str | None),
     "pairs": _Form(list[str] | None, "NAME=VALUE", pairs),
     "profile": _Form(list[str] | None, "NAME=VALUE", pairs),
-    "conditions": _Form(list[str] | None, "NAME=VALUE", choices),
+    "names": _Form(list[str] | None, "NAME,..."),
+    "conditions": _Form(list[str] | None, "CONDITION"),
+    "switch": _Form(bool | None),
     "repeats": _Form(bool | None),
 }
 
@@ -40,10 +42,12 @@ def flag_of(name: str) -> str:
 def _parameter(name: str) -> inspect.Parameter:
     about, flag = ARGUMENTS[name], flag_of(name)
     form = _FORMS[about.kind]
+    advice = " Repeat for more." * (form.annotation == list[str] | None)
+    advice += f" For only, write {flag} only." * (about.kind == "repeats")
     option = Option(
-        f"{flag}/--no-{name}" if about.kind == "repeats" else flag,
+        f"{flag}/--no-{name}" if form.annotation == bool | None else flag,
         metavar=form.metavar,
-        help=about.meaning + " Repeat for more." * (form.annotation == list[str] | None),
+        help=about.meaning + advice,
     )
     return inspect.Parameter(
         name,

@@ -1,6 +1,5 @@
 """From a query's `repeats`, `allow`, `deny`, `where` and `within_km` to what is ruled out."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -18,6 +17,7 @@ from whenwhere.inference.arguments import id_list, is_table
 from whenwhere.inference.query import Query
 from whenwhere.inference.requests import place_of
 from whenwhere.inference.scorer import Filters
+from whenwhere.inference.where import failing
 from whenwhere.util.arrays import Array, grouped, offsets
 
 
@@ -28,13 +28,8 @@ def blocked_items(coding: Coding, history: History, query: Query, retired: Array
         blocked = blocked | ~_marked(items, query.allow)
     if query.deny is not None and not is_table(query.deny):
         blocked = blocked | _marked(items, query.deny)
-    if not isinstance(query.where, Mapping | None):
-        raise WhenwhereError(
-            f"where is a dict such as {{'category': 'cafe'}}, not {query.where!r}."
-        )
-    if query.where:
-        wanted = {name: id_list(values) for name, values in query.where.items()}
-        blocked = blocked | ~coding.labels.matching(wanted, history.n_items)
+    if query.where is not None:
+        blocked = blocked | failing(coding.labels, query.where, coding.layout.zone, history.n_items)
     if query.within_km is not None:
         blocked = blocked | ~_near(history.catalogue.item_place, query)
     return blocked
@@ -45,8 +40,8 @@ def filters_for(
 ) -> Filters:
     """The filters of requests by these users, who share the query's other arguments."""
     repeats = usual_repeats if query.repeats is None else query.repeats
-    if not isinstance(repeats, bool | np.bool_):
-        raise WhenwhereError(f"repeats must be True, False or None, not {repeats!r}.")
+    if not (isinstance(repeats, bool | np.bool_) or only_repeats(query)):
+        raise WhenwhereError(f"repeats must be True, False, 'only' or None, not {repeats!r}.")
     filters = Filters.of(len(users), bool(repeats), blocked)
     if query.deny is None or not is_table(query.deny):
         return filters
@@ -59,6 +54,10 @@ def filters_for(
     codes = coding.names.items.codes(pairs.names.items.keys)
     denied = codes[pairs.log.item[grouped(pairs.log.user)]]
     return filters._replace(denied=denied, start=bounds[:-1][asker], stop=bounds[1:][asker])
+
+
+def only_repeats(query: Query) -> bool:
+    return isinstance(query.repeats, str) and query.repeats == "only"
 
 
 def _near(places: Array, query: Query) -> Array:

@@ -13,7 +13,18 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple, TypeVar
 
 Kind = Literal[
-    "id", "ids", "length", "number", "text", "time", "pairs", "profile", "conditions", "repeats"
+    "id",
+    "ids",
+    "length",
+    "number",
+    "text",
+    "time",
+    "names",
+    "pairs",
+    "profile",
+    "conditions",
+    "switch",
+    "repeats",
 ]
 Scope = Literal["row", "single", "batch", "items"]
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -63,17 +74,29 @@ class Query:
     context: Mapping[str, Any] | None = _argument(
         "pairs", "row", "Values of the log's context columns.", {"weather": "rain"}
     )
-    repeats: bool | None = _argument(
+    repeats: bool | Literal["only"] | None = _argument(
         "repeats",
         "batch",
-        "Whether items that the user has had may appear. Default: follow the log.",
+        "Whether items that the user has had may appear; or only, for nothing else. Default: "
+        "follow the log.",
         False,
+    )
+    diversity: float | None = _argument(
+        "number", "batch", "From 0, the plain order, to 1, the most varied items.", 0.5
     )
     allow: Any = _argument(
         "ids", "items", "Only these items. If it is given and empty, none is allowed.", ["v1", "v7"]
     )
     deny: Any = _argument("ids", "items", "Never these items.", ["v2"])
-    where: Any = _argument("conditions", "items", "Item attributes to match.", {"category": "cafe"})
+    where: Any = _argument(
+        "conditions",
+        "items",
+        "Conditions on item attributes, with =, !=, <, <=, > or >=.",
+        ["price<=5", "category!=Home"],
+    )
+    fields: Any = _argument(
+        "names", "items", "Item attributes to return beside each item.", ["title", "price"]
+    )
     within_km: float | None = _argument(
         "number", "single", "Only items listed as this near to lat and lon.", 2
     )

@@ -26,6 +26,9 @@ class Reason(IntEnum):
     BY_ATTRIBUTES = 19
 
 
+# Those of the popular items that fill a list when the model has too few.
+FALLBACK_REASONS = frozenset({Reason.POPULAR, Reason.UNUSED})
+
 WORDS = {
     Reason.POPULAR: "popular",
     Reason.UNUSED: "not used by anyone yet",

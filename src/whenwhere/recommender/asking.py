@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -13,18 +13,31 @@ import polars as pl
 from whenwhere.data.attributes import described
 from whenwhere.data.log import Log
 from whenwhere.errors import WhenwhereError
-from whenwhere.inference.arguments import checked_k
+from whenwhere.inference.arguments import checked_k, id_list, is_table
+from whenwhere.inference.audience import Audience
+from whenwhere.inference.fields import POSITION, field_columns
 from whenwhere.inference.filters import blocked_items, filters_for
 from whenwhere.inference.given_history import with_given_history
+from whenwhere.inference.lists import ranked_lists
 from whenwhere.inference.query import Query, documented, names_in, query_within
-from whenwhere.inference.ranking import rank
-from whenwhere.inference.reasons import WORDS
+from whenwhere.inference.reasons import FALLBACK_REASONS, WORDS
 from whenwhere.inference.requests import coded_batch, coded_requests
 from whenwhere.inference.scorer import Filters, Ranked, Requests
+from whenwhere.recommender.turns import Turns
 from whenwhere.storage.fitted import Fitted
+from whenwhere.util.arrays import Array
+from whenwhere.util.resources import cores
 from whenwhere.util.topk import top_k
 
 _SHARED, _SINGLE = attrgetter(*names_in("batch", "items")), attrgetter(*names_in("single"))
+_REASONS = pl.Series("reason", [WORDS[reason] for reason in sorted(WORDS)], pl.String)
+# The longest that a batch holds the lock at a time. A server's batch yields to requests that take a
+# millisecond. A table's turns are longer, so that each keeps all cores busy.
+_SERVER_TURN_SECONDS, _TABLE_TURN_SECONDS = 0.002, 0.25
+
+
+class UnknownItem(WhenwhereError):
+    """A call names an item that the model does not hold."""
 
 
 class Answer(NamedTuple):
@@ -34,6 +47,8 @@ class Answer(NamedTuple):
     scores: list[float]
     reasons: list[str]
     known: bool  # whether the model holds the user
+    fallback: bool  # whether popular items fill the end of the list
+    fields: dict[str, list[Any]]
 
 
 def _alike(queries: Sequence[Query]) -> list[list[int]]:
@@ -90,52 +105,73 @@ class Asking:
         Args:
             **arguments
 
-        `history` may also be a table of events.
+        `history` may also be a table of events. `where` may also be a dict, such as
+        {"category": ["cafe", "bar"]}.
 
         Returns:
-            A frame of `item`, `score` and `reason`, best first.
+            A frame of `item`, `score`, `reason` and any `fields`, best first.
 
         Raises:
             WhenwhereError: An argument has a value that makes no sense for this model.
         """
         query = Query(user=user, k=k, **arguments)
         with self.lock:
-            answer, dtype = self._answer_alike([query])[0], self._names.items.dtype
-        others = [
-            pl.Series("score", answer.scores, pl.Float32),
-            pl.Series("reason", answer.reasons, pl.String),
-        ]
-        return pl.Series("item", answer.items, dtype).to_frame().hstack(others, in_place=True)
+            ranked = self._rank_alike([query])[0]
+            items, scores, reasons = (part[0].tolist() for part in ranked)
+            size = len(items) - items.count(-1)
+            ids = pl.Series("item", self._names.items.values(items[:size]), self._names.items.dtype)
+            others = [
+                pl.Series("score", scores[:size], pl.Float32),
+                pl.Series("reason", [WORDS[code] for code in reasons[:size]], pl.String),
+                *self._fields(query.fields, ranked.items[0, :size]),
+            ]
+        return ids.to_frame().hstack(others, in_place=True)
 
     def answer(self, queries: Sequence[Query]) -> list[Answer]:
         """`recommend` for each query, without the cost of frames.
 
-        Queries that differ only in user, time, place and context are ranked together.
+        Queries that differ only in user, time, place and context are ranked together. Other
+        threads' requests and changes may come between one query and the next.
         """
         answers: dict[int, Answer] = {}
+        turns = Turns(_SERVER_TURN_SECONDS, first=16, most=128)
         for members in _alike(queries):
-            with self.lock:
-                found = self._answer_alike([queries[n] for n in members])
-            answers.update(zip(members, found, strict=True))
+            for part in turns.slices(len(members)):
+                with self.lock:
+                    found = self._answer_alike([queries[n] for n in members[part]])
+                answers.update(zip(members[part], found, strict=True))
         return [answers[n] for n in range(len(queries))]
 
     def _answer_alike(self, queries: Sequence[Query]) -> list[Answer]:
+        ranked, users = self._rank_alike(queries)
+        columns = self._fields(queries[0].fields, ranked.items.ravel())
+        values, answers = {column.name: column.to_list() for column in columns}, []
+        for n, (user, items, scores, reasons) in enumerate(
+            zip(users.tolist(), *(part.tolist() for part in ranked), strict=True)
+        ):
+            start, size = n * len(items), len(items) - items.count(-1)
+            ids = self._names.items.values(items[:size])
+            words = [WORDS[code] for code in reasons[:size]]
+            fields = {name: cells[start : start + size] for name, cells in values.items()}
+            fallback = size > 0 and reasons[size - 1] in FALLBACK_REASONS
+            answers.append(Answer(ids, scores[:size], words, user >= 0, fallback, fields))
+        return answers
+
+    def _rank_alike(self, queries: Sequence[Query]) -> tuple[Ranked, Array]:
+        """The lists of queries that can be ranked together, and the codes of their users."""
         coding, history, query = self.fitted.coding, self._history, queries[0]
         requests = Requests.of(coded_requests(coding, history, queries), history)
-        filters = self._filters(query, [each.user for each in queries])
+        filters, users = self._filters(query, [each.user for each in queries]), requests.asked.user
         if query.history is not None:
             requests, filters = with_given_history(coding, history, query, requests, filters)
         if query.attributes is not None and coding.uses_context:
             requests = requests._replace(tokens=described(query.attributes, coding.fields["user"]))
-        ranked = rank(self.fitted.scorer, requests, filters, checked_k(query.k))
-        answers = []
-        for user, items, scores, reasons in zip(
-            requests.asked.user.tolist(), *(part.tolist() for part in ranked), strict=True
-        ):
-            size = len(items) - items.count(-1)
-            ids, words = self._names.items.values(items[:size]), [WORDS[n] for n in reasons[:size]]
-            answers.append(Answer(ids, scores[:size], words, user >= 0))
-        return answers
+        return ranked_lists(self.fitted.scorer, coding.labels, query, requests, filters), users
+
+    def _fields(self, names: Any, items: Array) -> list[pl.Series]:
+        if names is None:
+            return []
+        return field_columns(self.fitted.coding.labels, self._history, names, items)
 
     def _filters(self, query: Query, users: pl.Series | list[Any]) -> Filters:
         blocked = blocked_items(self.fitted.coding, self._history, query, self._retired)
@@ -156,22 +192,19 @@ class Asking:
         `deny` may also be a table of `user`, `item` pairs.
 
         Returns:
-            A frame of `request`, `user`, `rank`, `item` and `score`. `request` counts the requests
-            from 0, and `rank` counts from 1.
+            A frame of `request`, `user`, `rank`, `item`, `score`, `reason` and any `fields`.
+            `request` counts the requests from 0, and `rank` counts from 1.
 
         Raises:
             WhenwhereError: The requests cannot be read, or an argument makes no sense.
         """
         query = query_within(("batch", "items"), k=checked_k(k), **arguments)
-        with self.lock, self._scoring_on(device):
-            return self.recommend_coded(*self.coded(requests), query)
-
-    def _scoring_on(self, device: str) -> AbstractContextManager[None]:
         if device == "cpu":
-            return nullcontext()
+            return self.recommend_coded(*self.coded(requests), query)
         from whenwhere.nn.scoring import scoring_on  # the one use of PyTorch after a fit
 
-        return scoring_on(self.fitted.scorer, device)
+        with self.lock, scoring_on(self.fitted.scorer, device):
+            return self.recommend_coded(*self.coded(requests), query)
 
     def coded(self, requests: Any) -> tuple[Log, pl.Series]:
         """The first half of `recommend_many`: the coded requests, and their users' ids."""
@@ -181,11 +214,18 @@ class Asking:
     def recommend_coded(self, asked: Log, users: pl.Series, query: Query) -> pl.DataFrame:
         """The second half of `recommend_many`, which a cluster runs on parts of the requests."""
         with self.lock:
-            ranked = self._rank_coded(asked, users, query)
-            request, place = np.nonzero(ranked.items >= 0)
-            columns = {"request": request, "user": users.gather(request), "rank": place + 1}
-            items = self._names.items.ids(ranked.items[request, place])
-        return pl.DataFrame(columns | {"item": items, "score": ranked.scores[request, place]})
+            self._fields(
+                query.fields, np.empty(0, np.int32)
+            )  # a mistake shows before the long part
+        ranked = self._rank_coded(asked, users, query)
+        request, place = np.nonzero(ranked.items >= 0)
+        items = ranked.items[request, place]
+        with self.lock:
+            ids, fields = self._names.items.ids(items), self._fields(query.fields, items)
+        columns = {"request": request, "user": users.gather(request), "rank": place + 1}
+        columns |= {"item": ids, "score": ranked.scores[request, place]}
+        reasons = _REASONS.gather(ranked.reasons[request, place])
+        return pl.DataFrame(columns).hstack([reasons, *fields], in_place=True)
 
     def rank_coded(
         self,
@@ -200,21 +240,124 @@ class Asking:
         return self._rank_coded(asked, users, Query(k=k, repeats=repeats, allow=allow, deny=deny))
 
     def _rank_coded(self, asked: Log, users: pl.Series, query: Query) -> Ranked:
+        scorer, labels = self.fitted.scorer, self.fitted.coding.labels
         with self.lock:
-            requests, filters = Requests.of(asked, self._history), self._filters(query, users)
-            return rank(self.fitted.scorer, requests, filters, checked_k(query.k))
+            filters = self._filters(query, users)
+            query = replace(query, k=max(min(checked_k(query.k), self._history.n_items), 1))
+        parts, turns = [], Turns(_TABLE_TURN_SECONDS, first=256 * cores(), most=2**20)
+        for rows in turns.slices(max(asked.size, 1)):
+            with self.lock:
+                if len(filters.blocked) < self._history.n_items:  # another thread added items
+                    filters = self._filters(query, users)
+                requests = Requests.of(asked.take(rows), self._history)
+                parts.append(ranked_lists(scorer, labels, query, requests, filters.take(rows)))
+        return Ranked._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
-    def similar(self, item: Any, k: int = 10) -> pl.DataFrame:
-        """The k items most like this one: `item`, `score`."""
-        k = checked_k(k)
+    @documented("items")
+    def similar(self, item: Any, k: int = 10, **arguments: Any) -> pl.DataFrame:
+        """The items most like one item.
+
+        Args:
+            item: The item to match.
+            k: The most items to list. Items that are not known to be alike are left out.
+            **arguments
+
+        Returns:
+            A frame of `item`, `score` and any `fields`, most alike first.
+
+        Raises:
+            WhenwhereError: The item is unknown, or an argument makes no sense.
+        """
+        query, k = query_within(("items",), **arguments), checked_k(k)
+        if is_table(query.deny):
+            raise WhenwhereError("Here deny takes item ids, not a table. Pass its column of items.")
         with self.lock:
-            code = self._names.items.code(item)
-            if code < 0:
-                raise WhenwhereError(f"The model knows no item {item!r}. Add it with update first.")
-            likeness = np.full((1, self._history.n_items), -1, np.float32)
+            code = self._known_item(item)
+            blocked = blocked_items(self.fitted.coding, self._history, query, self._retired)
+            likeness = np.zeros((1, self._history.n_items), np.float32)
             known = self.fitted.scorer.similar(code)
             likeness[0, : len(known)] = known
-            likeness[0, code] = -np.inf
-            items, scores = top_k(likeness, self._retired, min(k, self._history.n_items))
-            ids = self._names.items.ids(items[items >= 0], "item")
-        return pl.DataFrame([ids, pl.Series("score", scores[items >= 0])])
+            likeness[0, code] = 0
+            items, scores = top_k(likeness, blocked, min(k, self._history.n_items))
+            items, scores = items[scores > 0], scores[scores > 0]
+            columns = [self._names.items.ids(items, "item"), pl.Series("score", scores)]
+            return pl.DataFrame(columns + self._fields(query.fields, items))
+
+    def audience(self, item: Any, k: int = 10, *, repeats: bool | None = None) -> pl.DataFrame:
+        """The users most likely to want an item.
+
+        Args:
+            item: The item to offer.
+            k: The most users to list.
+            repeats: Whether users who have had it may appear. Default: follow the log.
+
+        Returns:
+            A frame of `user` and `score`, likeliest first. Scores compare across users.
+
+        Raises:
+            WhenwhereError: The item is unknown, or an argument makes no sense.
+        """
+        k, repeats = checked_k(k), self.repeats if repeats is None else repeats
+        if not isinstance(repeats, bool | np.bool_):
+            raise WhenwhereError(f"Here repeats must be True, False or None, not {repeats!r}.")
+        with self.lock:
+            audience = Audience(
+                self.fitted.scorer, self.fitted.coding.labels, self._known_item(item)
+            )
+        audience.add(slice(0))  # so that a first call compiles its code without the lock
+        for users in Turns(_SERVER_TURN_SECONDS, first=256, most=2**16).slices(audience.n_users):
+            with self.lock:
+                audience.add(users)
+        nobody = np.zeros(audience.n_users, bool)
+        codes, scores = top_k(audience.scores(repeats)[None], nobody, min(k, audience.n_users))
+        with self.lock:
+            ids = self._names.users.ids(codes[codes >= 0], "user")
+        # A user who was forgotten meanwhile has no id.
+        return pl.DataFrame([ids, pl.Series("score", scores[codes >= 0])]).drop_nulls()
+
+    def _known_item(self, item: Any) -> int:
+        code = self._names.items.code(item)
+        if code < 0:
+            raise UnknownItem(f"The model knows no item {item!r}. Add it with update first.")
+        return code
+
+    @property
+    def item_attributes(self) -> list[str]:
+        """The names that `where` and `fields` take."""
+        with self.lock:
+            return self.fitted.coding.labels.titles
+
+    def describe(self, items: Any, fields: Any = None) -> pl.DataFrame:
+        """The attributes of some items, retired or not.
+
+        Args:
+            items: Item ids.
+            fields: The attributes to return. Default: all, and `lat` and `lon` if any is known.
+
+        Returns:
+            A frame of `item` and the attributes, with one row for each of `items`.
+
+        Raises:
+            WhenwhereError: An item or a field is unknown.
+        """
+        with self.lock:
+            codes = np.array([self._known_item(item) for item in id_list(items)], np.int32)
+            if fields is None:
+                placed = not np.isnan(self._history.catalogue.item_place[codes]).all()
+                fields = [*self.item_attributes, *POSITION * placed]
+            return pl.DataFrame(
+                [self._names.items.ids(codes, "item"), *self._fields(fields, codes)]
+            )
+
+    def item(self, item: Any) -> dict[str, Any]:
+        """What is held about one item: `item`, whether it is `retired`, and its `attributes`.
+
+        Raises:
+            WhenwhereError: The item is unknown.
+        """
+        with self.lock:
+            known, *values = self.describe([item]).row(0)
+            retired = bool(self._retired[self._known_item(item)])
+            cells = zip([*self.item_attributes, *POSITION], values, strict=False)
+        attributes = {name: value for name, value in cells if value is not None}
+        return {"item": known, "retired": retired, "attributes": attributes}

@@ -3,19 +3,33 @@
 import asyncio
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Path, Request, Response
 from pydantic import BaseModel, Field, TypeAdapter
 
 from whenwhere.errors import WhenwhereError
-from whenwhere.inference.query import ARGUMENTS, Argument, Query
-from whenwhere.recommender.asking import Answer
-from whenwhere.server.http import body_of, json_body, reply
+from whenwhere.inference.filters import only_repeats
+from whenwhere.inference.query import ARGUMENTS, Argument, Query, names_in
+from whenwhere.recommender.asking import Answer, UnknownItem
+from whenwhere.server.http import as_json, body_of, json_body, reply
 from whenwhere.server.live import LiveModel
 from whenwhere.server.messages import MAX_BATCH, MAX_BATCH_ITEMS
 from whenwhere.server.queries import QueryForm
 
 _RECOMMEND = QueryForm("Query", list(ARGUMENTS))
-_SIMILAR = QueryForm("Similar", ["k"], item=Argument("id", "single", "The item to match.", "v7"))
+_ITEM = Argument("id", "single", "The id of an item that the model knows.", "v7")
+_SIMILAR = QueryForm("Similar", ["k", *names_in("items")], item=_ITEM)
+_AUDIENCE = QueryForm(
+    "Audience",
+    [],
+    item=_ITEM,
+    k=ARGUMENTS["k"]._replace(meaning="The most users to list."),
+    repeats=Argument(
+        "switch",
+        "single",
+        "Whether users who have had it may appear. Default: follow the log.",
+        False,
+    ),
+)
 _Query: Any = _RECOMMEND.model
 _Batch: Any = Annotated[list[_Query], Field(max_length=MAX_BATCH)]
 _BATCH: TypeAdapter[list[Any]] = TypeAdapter(_Batch)
@@ -24,6 +38,8 @@ _ONE_OR_BATCH: TypeAdapter[Any] = TypeAdapter(_Query | _Batch)
 
 # These describe replies in OpenAPI. Replies are written from plain values, which is faster.
 class ScoredItem(BaseModel, extra="allow"):
+    """It also has a key for each of `fields`."""
+
     item: str | int | float = Field(description="The item's id.", examples=["v7"])
     score: float = Field(description="Orders this list, and no other.", examples=[2.5])
 
@@ -44,30 +60,61 @@ class SimilarItems(BaseModel):
     items: list[ScoredItem] = Field(description="Most alike first.")
 
 
+class ScoredUser(BaseModel):
+    user: str | int | float = Field(description="The user's id.", examples=["u42"])
+    score: float = Field(description="Compares across users.", examples=[1.8])
+
+
+class AudienceUsers(BaseModel):
+    users: list[ScoredUser] = Field(description="Likeliest first.")
+
+
+class ItemDetails(BaseModel):
+    item: str | int | float = Field(description="The item's id.", examples=["v7"])
+    retired: bool = Field(description="Whether it is kept out of lists.", examples=[False])
+    attributes: dict[str, Any] = Field(
+        description="As they were given, in the form that PUT takes.",
+        examples=[{"title": "Blue mug", "price": 4.5}],
+    )
+
+
+def _permitted(request: Request, arguments: dict[str, Any]) -> Query:
+    query = Query(**arguments)
+    if request.scope.get("lists_only") and only_repeats(query):
+        raise HTTPException(403, "repeats=only shows what a user has had. It needs the full token.")
+    return query
+
+
 def _listed(answer: Answer, request: Request) -> dict[str, Any]:
     if request.scope.get("lists_only"):  # reasons tell what the user has done
         pairs = zip(answer.items, answer.scores, strict=True)
-        return {"items": [{"item": item, "score": score} for item, score in pairs]}
-    rows = zip(answer.items, answer.scores, answer.reasons, strict=True)
-    return {"items": [{"item": item, "score": score, "reason": why} for item, score, why in rows]}
+        rows = [{"item": item, "score": score} for item, score in pairs]
+    else:
+        triples = zip(answer.items, answer.scores, answer.reasons, strict=True)
+        rows = [{"item": item, "score": score, "reason": why} for item, score, why in triples]
+    for name, values in answer.fields.items():
+        for row, value in zip(rows, values, strict=True):
+            row[name] = value
+    return {"items": rows}
 
 
 def add_routes(app: FastAPI, live: LiveModel) -> None:
     async def answer_one(request: Request, arguments: dict[str, Any]) -> Response:
-        query = Query(**arguments)
+        query = _permitted(request, arguments)
         answer = await live.answer(query)
         request.scope["served"] = [query], [answer]
         return reply(_listed(answer, request))
 
     def answer_batch(request: Request, body: bytes) -> Response:
-        queries = [Query(**vars(message)) for message in _BATCH.validate_json(body)]
+        queries = [_permitted(request, vars(message)) for message in _BATCH.validate_json(body)]
         if sum(query.k for query in queries) > MAX_BATCH_ITEMS:
             raise WhenwhereError(
                 f"A batch may ask for {MAX_BATCH_ITEMS:,} items in all. Send smaller ones."
             )
         answers = live.current().answer(queries)
         request.scope["served"] = queries, answers
-        return reply([_listed(answer, request) for answer in answers])
+        # Written one at a time, since no other thread runs during a call that writes them all.
+        return reply(b"[%b]" % b",".join(as_json(_listed(answer, request)) for answer in answers))
 
     @app.get("/recommend", response_model=Recommendations, openapi_extra=_RECOMMEND.openapi())
     async def recommend(request: Request) -> Response:
@@ -93,3 +140,19 @@ def add_routes(app: FastAPI, live: LiveModel) -> None:
         """The items most like one item."""
         arguments = _SIMILAR.from_query_string(request.scope["query_string"])
         return reply({"items": live.current().similar(**arguments).to_dicts()})
+
+    @app.get("/audience", response_model=AudienceUsers, openapi_extra=_AUDIENCE.openapi())
+    def audience(request: Request) -> Response:
+        """The users most likely to want an item."""
+        arguments = _AUDIENCE.from_query_string(request.scope["query_string"])
+        return reply({"users": live.current().audience(**arguments).to_dicts()})
+
+    @app.get("/items/{item:path}", response_model=ItemDetails)
+    def get_item(
+        item: Annotated[str, Path(description=_ITEM.meaning, examples=[_ITEM.example])],
+    ) -> Response:
+        """An item's attributes. An unknown item gets status 404."""
+        try:
+            return reply(live.current().item(item))
+        except UnknownItem as error:
+            raise HTTPException(404, str(error)) from error

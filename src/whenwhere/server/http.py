@@ -9,8 +9,14 @@ from pydantic_core import to_json
 from whenwhere.server.guard import MAX_BODY
 
 
+def as_json(content: Any) -> bytes:
+    return to_json(content, inf_nan_mode="null")  # JSON has no word for them
+
+
 def reply(content: Any, status: int = 200) -> Response:
-    return Response(to_json(content), status, {"Cache-Control": "no-store"}, "application/json")
+    """JSON of the content. Bytes are taken to be JSON already."""
+    body = content if isinstance(content, bytes) else as_json(content)
+    return Response(body, status, {"Cache-Control": "no-store"}, "application/json")
 
 
 async def body_of(request: Request) -> bytes:

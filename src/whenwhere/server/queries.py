@@ -1,6 +1,6 @@
 """The fields of `Query` as clients write them: in a query string, or as JSON."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
 
 from pydantic import Field, create_model
@@ -9,29 +9,35 @@ from whenwhere.errors import WhenwhereError
 from whenwhere.inference.query import ARGUMENTS, Argument, Kind, Query
 from whenwhere.server.messages import MAX_K, Id, Ids, Message, Text, Value, Values
 
+_Texts = Annotated[list[Text], Field(max_length=1000)] | Text
 _TYPES: dict[Kind, Any] = {
     "id": Id | None,
     "ids": Ids | None,
     "length": Annotated[int, Field(ge=1, le=MAX_K)],
     "number": float | None,
+    "switch": bool | None,
     "text": Text | None,
     "time": Text | int | float | None,
     "pairs": dict[Text, Value] | None,
     "profile": Values | None,
-    "conditions": Values | None,
-    "repeats": bool | None,
+    "names": _Texts | None,
+    "conditions": _Texts | Values | None,
+    "repeats": bool | Literal["only"] | None,
 }
 # In a query string, a parameter of these kinds is repeated: once per value, or once per NAME=VALUE.
-_LISTS, _MAPPINGS = {"ids"}, {"pairs", "profile", "conditions"}
+_LISTS, _MAPPINGS = {"ids", "names", "conditions"}, {"pairs", "profile"}
 
 
 class QueryForm:
-    """The arguments of one route: some fields of `Query`, and any that the route requires."""
+    """The arguments of one route: some fields of `Query`, and any of the route's own.
 
-    def __init__(self, title: str, names: list[str], **required: Argument) -> None:
-        self.arguments, self._required = required | {n: ARGUMENTS[n] for n in names}, {*required}
+    One of its own is required, unless `Query` has a default under its name.
+    """
+
+    def __init__(self, title: str, names: list[str], **own: Argument) -> None:
+        self.arguments = own | {name: ARGUMENTS[name] for name in names}
         self._kinds = {name: about.kind for name, about in self.arguments.items()}
-        defaults = dict.fromkeys(required, ...) | {name: getattr(Query(), name) for name in names}
+        defaults = {name: getattr(Query(), name, ...) for name in self.arguments}
         fields: dict[str, Any] = {
             name: (
                 _TYPES[about.kind],
@@ -76,11 +82,13 @@ class QueryForm:
             if about.kind in _LISTS | _MAPPINGS:
                 schema = {"type": "array", "items": {"type": "string"}}
                 advice = " Write NAME=VALUE." * (about.kind in _MAPPINGS) + " Repeat for more."
+            elif about.kind == "repeats":
+                schema = {"type": "string", "enum": ["true", "false", "only"]}
             parameters.append(
                 {
                     "name": name,
                     "in": "query",
-                    "required": name in self._required,
+                    "required": name not in ARGUMENTS,
                     "description": about.meaning + advice,
                     "schema": schema | {"examples": [_as_parameter(about)]},
                 }
@@ -92,4 +100,4 @@ def _as_parameter(about: Argument) -> Any:
     """An argument's example, as a query string would hold it."""
     if about.kind in _MAPPINGS:
         return [f"{name}={value}" for name, value in about.example.items()]
-    return about.example
+    return str(about.example).lower() if about.kind == "repeats" else about.example
