@@ -59,7 +59,7 @@ def generate_shop(
     bought = carted & (rng.random(len(user)) < 0.8)
     cancelled = bought & (rng.random(len(user)) < 0.03) & (opened < (days - 1) * 86_400)
     quantity = rng.geometric(0.5, len(user))
-    steps = [
+    steps: list[tuple[str, Array, Array, Array | int]] = [
         ("view", np.ones(len(user), bool), seen, 1),
         ("cart", carted, seen + 30, 1),
         ("buy", bought, opened + 1800, quantity),
@@ -127,6 +127,6 @@ def _products(rng: np.random.Generator, category: Array, pattern: Array) -> pl.D
         category=pl.Series(list(_CATEGORIES)).gather(category),
         price=pl.Series(np.ceil(usual * rng.lognormal(0, 0.4, size)) - 0.05).round(2),
         in_stock=pl.Series(rng.random(size) < 0.9),
-        added=pl.lit(first) + pl.duration(days=pl.Series(rng.integers(730, size=size))),
+        added=pl.lit(first) + pl.duration(days=pl.lit(rng.integers(730, size=size))),
         tags=pl.format("{}|{}", pl.col("colour").str.to_lowercase(), "pattern"),
     )

@@ -12,8 +12,8 @@ from whenwhere.data.coding import Coding
 from whenwhere.data.events import Names
 from whenwhere.data.history import History
 from whenwhere.data.io.clock import last_offset, last_offsets, request_time
+from whenwhere.data.io.frames import as_frame
 from whenwhere.data.io.read import read_requests
-from whenwhere.data.io.sources import as_frame
 from whenwhere.data.layout import plain
 from whenwhere.data.log import Log
 from whenwhere.data.table import Column, Origin, Table
@@ -73,7 +73,8 @@ def place_of(lat: Any, lon: Any) -> tuple[float, float]:
     north, east = _coordinate("lat", lat, 90), _coordinate("lon", lon, 180)
     if math.isnan(north) != math.isnan(east):
         raise WhenwhereError("A place needs both lat and lon. Give both, or neither.")
-    return north, east
+    # Devices report 0, 0 when they have no position, and logs are read likewise.
+    return (north, east) if north or east else (math.nan, math.nan)
 
 
 def _coordinate(name: str, value: Any, limit: int) -> float:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from whenwhere.data.attributes import described
+from whenwhere.data.io.attribute_tables import described
 from whenwhere.data.log import Log
 from whenwhere.errors import WhenwhereError
 from whenwhere.inference.arguments import checked_k, id_list, is_table
