@@ -26,4 +26,7 @@ SAVED = {
     "Vectors": "inference.scorers.vectors:Vectors",
     "Quantised": "inference.search.approximate:Quantised",
     "Sparse": "graphs.sparse:Sparse",
+    "NextItemWeights": "inference.scorers.next_item:NextItemWeights",
+    "SequenceScorer": "models.sequence.scorer:SequenceScorer",
+    "SequenceInputs": "models.sequence.inputs:Inputs",
 }
