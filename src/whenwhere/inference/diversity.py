@@ -23,7 +23,7 @@ from whenwhere.inference.kinds import kind_attributes
 from whenwhere.inference.scorer import Ranked, Scorer
 from whenwhere.util.arrays import Array
 
-RANK_COST = 0.2
+RANK_COST = 0.6  # chosen on validation events, with benchmarks/diversity.py
 _CANDIDATES_PER_PLACE = 10
 _MOST_SPARE = 1000  # candidates beyond the list's own length
 _MOST_TERMS = 12  # of one attribute
@@ -46,7 +46,7 @@ def candidates_for(k: int) -> int:
 def diversified(ranked: Ranked, k: int, diversity: float, labels: Labels, scorer: Scorer) -> Ranked:
     """k items of each list, which keep their order, scores and reasons."""
     distinct, rows = np.unique(ranked.items, return_inverse=True)
-    terms, weights = _terms(labels, distinct)
+    terms, weights, described = _terms(labels, distinct)
     scratch = np.zeros(terms.max(initial=0) + 1, np.float32)
     places = np.tile(np.arange(min(k, ranked.items.shape[1])), (len(ranked.items), 1))
     for n, items in enumerate(ranked.items):
@@ -54,7 +54,7 @@ def diversified(ranked: Ranked, k: int, diversity: float, labels: Labels, scorer
         if size > k:
             own = rows[n, :size]
             likeness: Callable[[int], Array]
-            if weights[own].any():
+            if 2 * described[own].sum() >= size:
                 likeness = partial(_by_terms, terms[own], weights[own], scratch)
             else:
                 likeness = partial(_by_model, scorer, items[:size])
@@ -89,10 +89,10 @@ def _by_model(scorer: Scorer, items: Array, one: int) -> Array:
     return likeness / max(likeness.max(), 1e-12)
 
 
-def _terms(labels: Labels, items: Array) -> tuple[Array, Array]:
-    """(items, slots) codes of each item's kinds and words, and their weights. Code 0 is spare.
+def _terms(labels: Labels, items: Array) -> tuple[Array, Array, Array]:
+    """(items, slots) codes of each item's kinds and words, their weights, and which have any.
 
-    The dot product of two items is a weighted mean of their attributes' cosines.
+    The dot product of two items is a weighted sum of their attributes' cosines. Code 0 is spare.
     """
     kinds = kind_attributes(labels)
     texts = [
@@ -104,19 +104,23 @@ def _terms(labels: Labels, items: Array) -> tuple[Array, Array]:
     codes: dict[tuple[str, str], int] = {}
     terms: list[Array] = [np.zeros((len(items), 0), np.int64)]
     weights: list[Array] = [np.zeros((len(items), 0), np.float32)]
+    described = np.zeros(len(items), bool)
     for name in kinds + texts:
-        weight = share / len(kinds) if name in kinds else (1 - share) / len(texts)
+        # Sharing two levels of kind, such as department and category, counts twice.
+        weight = share * min(2 / len(kinds), 1) if name in kinds else (1 - share) / len(texts)
         cells = labels.attributes[name].given(items).to_list()
         written = ["|".join(map(str, cell)) if isinstance(cell, list) else cell for cell in cells]
-        found = [_split(cell, name in kinds) for cell in written]
+        # Items that lack a value are alike in that. Otherwise they would always count as variety.
+        found = [_split(cell, name in kinds) or ("",) for cell in written]
+        described |= np.array([each != ("",) for each in found], bool)
         sizes = np.array([len(each) for each in found])[:, None]
         used = np.arange(sizes.max(initial=0)) < sizes
         terms.append(np.zeros(used.shape, np.int64))
         terms[-1][used] = [
             codes.setdefault((name, term), len(codes) + 1) for each in found for term in each
         ]
-        weights.append((used * np.sqrt(weight / np.maximum(sizes, 1))).astype(np.float32))
-    return np.hstack(terms), np.hstack(weights)
+        weights.append((used * np.sqrt(weight / sizes)).astype(np.float32))
+    return np.hstack(terms), np.hstack(weights), described
 
 
 @lru_cache(maxsize=2**16)

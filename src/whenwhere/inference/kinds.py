@@ -8,7 +8,9 @@ from whenwhere.data.labels import Labels
 from whenwhere.inference.attribute_index import AttributeIndex
 from whenwhere.util.arrays import Array
 
-_NAMES = re.compile("categor|genre|cuisine|^(item|product|venue)?(type|kind|class|group)s?(id)?$")
+_NAMES = re.compile(
+    "categor|genre|cuisine|department|aisle|^(item|product|venue)?(type|kind|class|group)s?(id)?$"
+)
 
 
 def kind_attributes(labels: Labels) -> list[str]:
