@@ -106,8 +106,8 @@ def test_audience_by_a_worked_example():
     log = pl.DataFrame(rows, ["user", "item", "event", "time"], orient="row")
     recommender = ww.fit(log, "popular", goal="buy")
     activity, own = np.array([1, 1 / 3, 0.3, 1]), np.array([1, 1 / 3, 0.3, 0])
-    mean, share = activity.mean(), own.sum() / activity.sum()
-    wanted = activity * (own + mean * share) / (activity + mean)
+    curiosity = np.array([1, 1 / 3, 0, 1]) + 0.03 * activity
+    wanted = own + 5 * curiosity * own.sum() / activity.sum()
     found = dict(recommender.audience("tea", repeats=True).rows())
     assert found == pytest.approx(dict(zip([row[0] for row in rows], wanted, strict=False)))
     assert {*recommender.audience("tea", repeats=False)["user"]} == {"looked", "other"}

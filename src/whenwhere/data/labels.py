@@ -13,6 +13,8 @@ from whenwhere.data.layout import plain
 from whenwhere.errors import unknown
 from whenwhere.util.arrays import Array, with_room
 
+_FEW = 50  # cells of the types below, which are read faster one at a time than by `gather`
+_SIMPLE = (pl.String, pl.Boolean, pl.Int64, pl.Float64, pl.Date)
 _MOST_CHUNKS = 8  # Polars reads a column more slowly for each piece that it is in
 
 
@@ -55,7 +57,10 @@ class Attribute:
         known = (items >= 0) & (items < len(self._rows))
         rows = np.zeros(len(items), np.uint32)
         rows[known] = self._rows[items[known]]
-        return self._cells.gather(rows)
+        cells = self._cells
+        if len(rows) <= _FEW and isinstance(cells.dtype, _SIMPLE):
+            return pl.Series(cells.name, [cells[row] for row in rows.tolist()], cells.dtype)
+        return cells.gather(rows)
 
     def typed(self, items: Array) -> pl.Series:
         cells, dtype = self.given(items), self.dtype

@@ -10,7 +10,7 @@ from whenwhere.data.cells import parsed
 from whenwhere.data.labels import Attribute
 from whenwhere.data.values import as_numbers, factorise, is_missing
 from whenwhere.data.vocabulary import WHOLE_FLOAT, Vocabulary, keys_of
-from whenwhere.util.arrays import Array
+from whenwhere.util.arrays import Array, offsets, ranges
 
 # How values are read: as text, as numbers, as times on a local clock, or as instants in UTC.
 Reading = Literal["text", "number", "local", "instant"]
@@ -43,9 +43,9 @@ class AttributeIndex:
 
     def where(self, test: Callable[[Array], Array], n_items: int) -> Array:
         """Marks the items that have a key which passes the test."""
-        marks = np.zeros(n_items, bool)
-        first = self._first[:n_items]
-        marks[: len(first)] = test(first)
+        marks = test(self._first[:n_items])
+        if len(marks) < n_items:
+            marks = np.append(marks, np.zeros(n_items - len(marks), bool))
         if len(self._other_items):
             marks[self._other_items[test(self._other_keys)]] = True
         return marks
@@ -67,18 +67,29 @@ class AttributeIndex:
         return [*self._first[item : item + 1], *self._other_keys[self._other_items == item]]
 
     def _replace(self, items: Array, cells: pl.Series) -> None:
-        pairs = _pairs(cells, self.reading)
-        owners, keys = items[pairs["row"].to_numpy()], self._keys(pairs["value"])
+        rows, keys = self._keys_by_row(cells)
+        owners = items[rows]
         grown = max(int(items.max(initial=-1)) + 1 - len(self._first), 0)
         if grown or keys.dtype.itemsize > self._first.dtype.itemsize:
             self._first = np.append(self._first, np.full(grown, np.nan, keys.dtype))
         is_first = np.diff(owners, prepend=-1) != 0
         self._first[items] = np.nan
         self._first[owners[is_first]] = keys[is_first]
-        kept = ~np.isin(self._other_items, items)
+        kept = ~np.isin(self._other_items, items, kind="table")
         self._other_items = np.append(self._other_items[kept], owners[~is_first])
         self._other_keys = np.append(self._other_keys[kept], keys[~is_first])
         self.size = len(self._first) - int(np.isnan(self._first).sum())
+
+    def _keys_by_row(self, cells: pl.Series) -> tuple[Array, Array]:
+        if cells.dtype != pl.String:
+            pairs = _pairs(cells, self.reading)
+            return pairs["row"].to_numpy(), self._keys(pairs["value"])
+        # Many items share each text, and it is split and read only once.
+        codes, distinct = factorise(cells)
+        pairs = _pairs(distinct, self.reading)
+        sizes = np.bincount(pairs["row"].to_numpy(), minlength=len(distinct) + 1)  # the last: null
+        taken = ranges(offsets(sizes)[:-1][codes], sizes[codes])
+        return np.repeat(np.arange(len(codes)), sizes[codes]), self._keys(pairs["value"])[taken]
 
     def _keys(self, values: pl.Series) -> Array:
         if self.reading != "text":

@@ -3,11 +3,11 @@
 A model's own scores order one user's list and mean nothing across users. So each user gets an
 estimate of how often they will choose the item, which does compare:
 
-    score = activity * (own + mean activity * expected share) / (activity + mean activity)
+    score = own + DISCOVERY * curiosity * share * sqrt(lift of similar items * lift of its kind)
 
-`activity` counts all of the user's events and `own` those with this item, with old events counting
-for less. The expected share is the item's share of all events, raised for a user who favours
-similar items or items of its kind. It decides among those who have not had the item.
+`own` counts the user's events with this item, and `curiosity` how often they choose something for
+the first time. `share` is the item's share of all events. A lift says how many times more than
+others the user favours those items. Throughout, old events count for less.
 
 The constants were chosen on validation events, with benchmarks/audience.py.
 """
@@ -26,11 +26,13 @@ from whenwhere.util.jit import kernel
 HALF_WEIGHT_DAYS = 60  # an event counts for 1 / (1 + its age / this)
 OTHER_TYPES = 0.3  # the weight of a view, say, where the goal is to buy
 SHARPNESS = 4  # likeness is raised to this power, so that only close items count
-KIND_POWER = 0.5  # favouring the item's kind says less than favouring similar items
-DOUBT = 0.1  # a user with this share of the mean activity is believed halfway
+DISCOVERY = 5
+# Events added to both sides of a lift, so that one from few events stays near 1.
+ALIKE_PRIOR, KIND_PRIOR = 0.1, 1
+_LEAST_CURIOSITY = 0.03  # of any event, so that a user who has only looked still gets a score
 
 # The columns of a user's sums.
-_ACTIVITY, _OWN, _ALIKE, _SAME_KIND, _HAS_HAD, _DISLIKES = range(6)
+_ACTIVITY, _FIRST_TIMES, _OWN, _ALIKE, _SAME_KIND, _HAS_HAD, _DISLIKES = range(7)
 
 
 class Audience:
@@ -44,8 +46,9 @@ class Audience:
         self._related[: len(likeness), 0] = likeness
         self._related[:, 1] = sharing_a_kind(labels, item, self._history.n_items)
         self._related[item] = 0
-        self._related[:, 0] **= SHARPNESS
-        self._sums = np.zeros((self._history.n_users, 6))
+        alike = self._related[:, 0]
+        alike[:] = (alike / max(alike.max(), 1e-12)) ** SHARPNESS
+        self._sums = np.zeros((self._history.n_users, 7))
 
     @property
     def n_users(self) -> int:
@@ -66,22 +69,18 @@ class Audience:
 
     def scores(self, repeats: bool) -> Array:
         """A score for each user; -inf for one who has no events, or must not be offered it."""
-        activity, own, alike, same_kind, has_had, dislikes = self._sums.T
+        activity, first_times, own, alike, same_kind, has_had, dislikes = self._sums.T
         wanted = (activity > 0) & (dislikes == 0) & (repeats | (has_had == 0))
-        if not wanted.any():
-            return np.full(self.n_users, -np.inf, np.float32)
-        total = activity.sum()
-        mean = total / np.count_nonzero(activity)
+        total = activity.sum() or 1
 
-        def lift(related: Array) -> Array | float:
-            """How many times the usual share of a user's events go to the related items."""
-            if not related.any():
-                return 1
-            return (related * (total / related.sum()) + DOUBT * mean) / (activity + DOUBT * mean)
+        def lift(related: Array, prior: float) -> Array:
+            return (related + prior) / (activity * (related.sum() / total) + prior)
 
         # An item that nobody has had yet is taken to be as popular as one with a single event.
-        share = (own.sum() or 1) / total * lift(alike) * lift(same_kind) ** KIND_POWER
-        scores = activity * (own + mean * share) / (activity + mean)
+        share = (own.sum() or 1) / total
+        curiosity = first_times + _LEAST_CURIOSITY * activity
+        taste = np.sqrt(lift(alike, ALIKE_PRIOR) * lift(same_kind, KIND_PRIOR))
+        scores = own + DISCOVERY * curiosity * share * taste
         return np.where(wanted, scores, -np.inf).astype(np.float32)
 
 
@@ -98,6 +97,7 @@ def _sum_events(
 ) -> None:
     items, times, counts, types = events
     wanted, now, half_weight = about
+    last_chooser = np.full(len(related), -1, np.int32)
     for user in range(len(start)):
         for row in range(start[user], stop[user]):
             item, flags = items[row], type_flags[min(types[row] + 1, len(type_flags) - 1)]
@@ -111,6 +111,9 @@ def _sum_events(
                 weight *= counts[row]
             else:
                 weight /= 1 + max(float(now) - times[row], 0) / half_weight
+            if flags & GOAL and last_chooser[item] != user:
+                last_chooser[item] = user
+                sums[user, _FIRST_TIMES] += 1 if times[row] == NO_TIME else weight
             sums[user, _ACTIVITY] += weight
             sums[user, _OWN] += weight * (item == wanted)
             sums[user, _ALIKE] += weight * related[item, 0]

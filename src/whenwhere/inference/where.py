@@ -41,14 +41,21 @@ def failing(labels: Labels, where: Any, zone: str | None, n_items: int) -> Array
 
     `zone` is that of any date or time without an offset.
     """
-    conditions = conditions_in(where, labels)
+    return _failing(labels, conditions_in(where, labels), zone, n_items)
+
+
+def _failing(labels: Labels, conditions: list[Condition], zone: str | None, n_items: int) -> Array:
+    """Each condition is remembered by itself too, since filters often differ in one alone."""
     key = (repr(conditions), n_items)
     marks = labels.matches.pop(key, None)
-    if marks is None:
+    if marks is None and len(conditions) == 1:
+        marks = _matching(labels.named(conditions[0].name), conditions[0], zone, n_items)
+        if conditions[0].operator != "!=":
+            np.logical_not(marks, out=marks)
+    elif marks is None:
         marks = np.zeros(n_items, bool)
         for condition in conditions:
-            found = _matching(labels.named(condition.name), condition, zone, n_items)
-            marks |= found if condition.operator == "!=" else ~found
+            marks |= _failing(labels, [condition], zone, n_items)
     if "'now'" not in key[0].lower():
         labels.matches[key] = marks  # last in the dict, as the most recently used
         if len(labels.matches) > _REMEMBERED:
