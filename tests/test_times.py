@@ -1,13 +1,16 @@
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import whenwhere as ww
-from whenwhere.data.io.clock import request_time
+from whenwhere.data.io.clock import last_offset, last_offsets, request_time
+from whenwhere.data.io.read import read_more, read_requests
 from whenwhere.data.layout import Layout
 
 INSTANT = 1334340009 * 10**9  # 13 April 2012, 18:00:09 UTC
@@ -166,3 +169,106 @@ def test_fit_says_when_it_assumes_utc(capsys):
     assert "Assuming that local time is UTC" in capsys.readouterr().err
     ww.fit(ww.read(log, tz="UTC"), "popular")
     assert "Assuming" not in capsys.readouterr().err
+
+
+ZONES = ["America/Vancouver", "Africa/Casablanca", "Australia/Lord_Howe", "Asia/Kathmandu"]
+
+
+@pytest.mark.parametrize("zone", ZONES)
+def test_offsets_are_those_of_pythons_zone_database(zone):
+    seconds = np.append(np.arange(1_790_000_000, 1_825_000_000, 6 * HOUR), [-(2**31), 2**32])
+    clocks = [datetime(1970, 1, 1) + timedelta(seconds=int(second)) for second in seconds]
+    local = [clock.replace(tzinfo=ZoneInfo(zone)) for clock in clocks]
+    instants = [clock.replace(tzinfo=UTC).astimezone(ZoneInfo(zone)) for clock in clocks]
+    for times, truth in ((pl.Series(clocks), local), (seconds, instants)):
+        offsets = [offset for _, offset in read(times, tz=zone)]
+        assert offsets == [time.utcoffset().total_seconds() for time in truth]
+
+
+@st.composite
+def written_times(draw):
+    naive = draw(st.datetimes(datetime(1975, 1, 1), datetime(2100, 1, 1))).replace(fold=0)
+    utc, ahead = (
+        naive.replace(tzinfo=UTC),
+        timezone(timedelta(minutes=draw(st.integers(-720, 720)))),
+    )
+    forms = [naive, utc, naive.date(), naive.replace(tzinfo=ahead)]
+    forms += [time.isoformat() for time in forms] + [f"{naive:%FT%T.%f}123Z", f"{naive:%d %b %Y}"]
+    forms += [utc.timestamp(), int(utc.timestamp()), str(int(utc.timestamp() * 1000))]
+    return draw(st.sampled_from([*forms, f"{naive:%Y%m%d}", None]))
+
+
+@settings(max_examples=200)
+@given(
+    written_times(),
+    st.sampled_from([None, "-03:30", *ZONES]),
+    st.sampled_from([None, None, "Europe/Paris"]),
+    st.sampled_from([0, 9 * HOUR]),
+)
+def test_one_request_is_placed_as_a_table_of_them_is(at, tz, zone, usual):
+    layout, table = Layout(zone=zone), [{"user": "u", "time": at, "tz": tz}]
+    log, _ = read_requests(table, layout, lambda users: np.full(len(users), usual, np.int32))
+    assert request_time(at, tz, layout, usual) == (log.time[0], log.offset[0])
+
+
+def asked_offsets(times, users, at):
+    """The offsets that single requests and a table of them get."""
+    fitted = ww.fit({"user": ["a", "b"], "item": ["x", "y"], "time": times}, "popular").fitted
+    history, layout, known = fitted.scorer.history, fitted.coding.layout, fitted.coding.names.users
+    usual = [last_offset(history, known.code(user), layout) for user in users]
+    table = {"user": users, "time": [at] * len(users)}
+    many = read_requests(table, layout, last_offsets(history, known, layout))[0].offset.tolist()
+    assert many == [request_time(at, None, layout, offset)[1] for offset in usual]
+    return [offset / HOUR for offset in many]
+
+
+@pytest.mark.parametrize("at", [1334340009, "2012-04-13T18:00:09Z", "2012-04-13 18:00", "Now"])
+def test_a_request_without_a_clock_of_its_own_gets_its_users(at):
+    users = ["a", "b", "stranger", None]
+    tokyo, boston = "2012-04-01T10:00+09:00", "2012-04-01T10:00-04:00"
+    assert asked_offsets([tokyo, boston], users, at) == [9, -4, 0, 0]
+    assert asked_offsets([tokyo, tokyo], users, at) == [9, 9, 9, 9]
+    assert asked_offsets([tokyo, boston], users, "2012-04-13T18:00+02:00") == [2, 2, 2, 2]
+
+
+def test_exported_events_keep_their_offsets(tmp_path):
+    times = ["2012-04-01T10:00+05:45", "2012-04-01T10:00-04:00"]
+    events = ww.read({"user": ["a", "b"], "item": ["x", "y"], "time": times})
+    events.to_polars().write_csv(tmp_path / "log.csv")
+    for source in (events.to_polars(), events.to_polars().to_pandas(), tmp_path / "log.csv"):
+        for again in (ww.read(source), read_more(source, Layout({"time": "at"}, zone="UTC"))):
+            assert again.to_polars().equals(events.to_polars())
+    assert read(["2012-04-13T18:00:09Z"] * 2, extra={"offset": [7, 8]}) == [(INSTANT, 0)] * 2
+
+
+@pytest.mark.parametrize(
+    ("time_format", "written", "offset"),
+    [
+        ("%d/%b/%Y:%H:%M:%S %z", "13/Apr/2012:14:00:09 -0400", -4 * HOUR),
+        ("%Y-%d-%m %H:%M:%S,%f", "2012-13-04 18:00:09,000", 0),
+        ("%H.%M.%S %y%m%d", "18.00.09 120413", 0),
+        ("us", "1334340009000000", 0),
+    ],
+)
+def test_a_given_format(time_format, written, offset):
+    assert read([written], time_format=time_format) == [(INSTANT, offset)]
+    for at in (written, "2012-04-13T18:00:09Z"):
+        assert request_time(at, None, Layout(time_format=time_format), 0)[0] == INSTANT
+
+
+def test_a_given_unit_and_formats_that_do_not_fit():
+    assert read([20000], time_format="ms") == [(20 * 10**9, 0)]
+    for time_format, message in {
+        "%d.%m.%Y": "row 1.*does not fit",
+        "DD.MM": "neither",
+        "%F %Z": "--tz",
+    }.items():
+        with pytest.raises(ww.WhenwhereError, match=message):
+            read(["2012-04-13"], time_format=time_format)
+
+
+def test_the_machines_own_zone_is_no_zone():
+    with pytest.raises(ww.WhenwhereError, match="neither a time zone"):
+        read(["2012-04-13"], tz="localtime")
+    with pytest.raises(ww.WhenwhereError, match="Unknown time zone"):
+        request_time("2012-04-13", "localtime", Layout(), 0)

@@ -105,7 +105,7 @@ class Layout:
         if role == "tz" and not usual and "offset" in free and _has_own_offsets(table):
             return ["offset"]
         if role == "event":  # `event_type` comes before `event`, and an object is no type
-            usual = [name for name in usual if not table.frame[name].dtype.is_nested()]
+            usual = [name for name in usual if not _holds_objects(table.frame[name])]
             return sorted(usual, key=lambda name: plain(name) == "event")[:1]
         return usual
 
@@ -113,7 +113,7 @@ class Layout:
         """The columns that were not named for any role, or as context."""
         given = (*self.columns.values(), *self.context)
         names = {plain(name) for name in given if isinstance(name, str)}
-        positions = () if self.inherited and table.has_header else given
+        positions = self.context if self.inherited and table.has_header else given
         return [
             name
             for position, name in enumerate(table.frame.columns, 1)
@@ -153,6 +153,11 @@ class Layout:
         return found[0] if found else None
 
 
+def _holds_objects(column: pl.Series) -> bool:
+    is_json = column.dtype == pl.String and column.head(100).str.starts_with('{"').any()
+    return is_json or column.dtype.is_nested()
+
+
 def _detail(column: pl.Series, role: str) -> tuple[int, int]:
     """How much a column tells apart. Of two columns of times, the longer text has the hour."""
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
@@ -174,8 +179,8 @@ def _listing(table: Table) -> str:
     names = list(dict.fromkeys(names))
     more = ", ..." if len(names) > 30 else ""
     advice = ""
-    if len(names) == 1 and table.written and not table.typed:
-        advice = " If that is several columns, give their separator with --sep (in Python, sep=)."
+    if table.written and not table.typed and (len(names) == 1 or not table.has_header):
+        advice = " If those are split wrongly, give the separator with --sep (in Python, sep=)."
     return f"Its columns are: {', '.join(repr(name[:60]) for name in names[:30])}{more}.{advice}"
 
 

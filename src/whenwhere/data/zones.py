@@ -61,12 +61,17 @@ def offsets_in(zone: str, clock: Array, local: bool) -> Array:
     offset = fixed_offset(zone)
     if offset is not None or not len(clock):
         return np.full(len(clock), offset or 0, np.int32)
-    period = clock // (_PERIOD * SECOND)
-    first = int(period.min())
-    periods = (first + np.flatnonzero(np.bincount(period - first))).tolist()
+    first, last = (int(time) // (_PERIOD * SECOND) for time in (clock.min(), clock.max()))
+    periods = list(range(first, last + 1))
+    if len(periods) > 100:  # a few stray times must not cost a search of all the years between
+        periods = (
+            first + np.flatnonzero(np.bincount(clock // (_PERIOD * SECOND) - first))
+        ).tolist()
     parts = [_changes(zone, n, local) for n in periods]
     starts, ahead = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return ahead.astype(np.int32)[np.searchsorted(starts, clock, side="right") - 1]
+    changed = np.flatnonzero(np.diff(ahead)) + 1
+    lasting = ahead[np.append(0, changed)].astype(np.int32)
+    return lasting[np.searchsorted(starts[changed], clock, side="right")]
 
 
 def offset_in(zone: str, clock: int, local: bool) -> int:

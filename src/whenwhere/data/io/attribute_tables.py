@@ -11,13 +11,28 @@ from whenwhere.data.attributes import Attributes, Field, tokenise
 from whenwhere.data.io.frames import as_frame
 from whenwhere.data.io.nested import flattened
 from whenwhere.data.io.sources import Source, Wanted, read_tables
+from whenwhere.data.io.timestamps import LOCAL, read_timestamps
 from whenwhere.data.layout import Layout, plain
+from whenwhere.data.log import DAY, NO_TIME
 from whenwhere.data.table import Column, Origin, Table
-from whenwhere.data.values import read_ids, read_places, stacked, tidy, without_float_tails
+from whenwhere.data.values import (
+    is_missing,
+    read_ids,
+    read_places,
+    stacked,
+    tidy,
+    without_float_tails,
+)
 from whenwhere.data.vocabulary import Vocabulary
 from whenwhere.errors import WhenwhereError, unknown
 from whenwhere.util.arrays import Array
 from whenwhere.util.notes import say
+
+# With a full year, unlike a version number such as 1.2.10.
+_LOCAL_DATE = (
+    r"^(\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}|[A-Za-z]{3,9} \d\d?,? \d{4}|\d{4}/\d\d?/\d\d?)"
+    r"(,? \d\d?:.*)?$"
+)
 
 
 def read_attributes(source: Source, role: str, layout: Layout, known: Vocabulary) -> Attributes:
@@ -52,15 +67,51 @@ def read_attributes(source: Source, role: str, layout: Layout, known: Vocabulary
     if role == "item" and {"lat", "lon"} <= {*names}:
         place[:] = np.column_stack(read_places(column("lat"), column("lon")))
     values = [column(name).values for name in names if name not in (role, "lat", "lon")]
-    values = [tidy(v) if written and v.dtype == pl.String else v for v in values]
+    untyped = any(table.written and not table.typed for table in tables)
+    for index, cells in enumerate(values):
+        if written and cells.dtype == pl.String:
+            cells = tidy(cells).replace("", None)
+            values[index] = _plain_dates(_plain_numbers(cells), layout) if untyped else cells
     # Where an id is listed twice its last row counts, as it would in an update.
     last = np.zeros(len(ids), np.int64)
     last[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
     usable = [v.gather(last) for v in values if v.count() and v.dtype not in (pl.Struct, pl.Binary)]
     titles = {v.name: titles.get(v.name, v.name) for v in usable}
-    untyped = any(table.written and not table.typed for table in tables)
     named = tuple(name for name in names if name != role)
     return Attributes(ids, pl.DataFrame(usable), place[last], titles, untyped, named)
+
+
+def _plain_numbers(cells: pl.Series) -> pl.Series:
+    """1200.5 for 1.200,5 and 1 200,5 and 1,200.5, where such a cell shows which mark is which."""
+    for group, point in ((",", "."), (".", ","), (" ", ","), (" ", ".")):
+        whole = rf"^-?(\d{{1,3}}([{group}]\d{{3}})+|\d+)([{point}]\d+)?$"
+        text = cells.str.replace_all("\u202f", " ") if group == " " else cells
+        if text.str.contains(rf"^-?\d{{1,3}}([{group}]\d{{3}})+[{point}]\d+$").any():
+            numbers = text.str.contains(whole)
+            if (numbers | is_missing(text)).all():
+                plain_text = text.str.replace_all(group, "", literal=True).str.replace(",", ".")
+                return plain_text.zip_with(numbers, cells)
+    return cells
+
+
+def _plain_dates(cells: pl.Series, layout: Layout) -> pl.Series:
+    """2024-01-31 for 31/01/2024 and 31 Jan 2024, so that dates do not compare as words."""
+    if not cells.drop_nulls().head(20).str.contains(_LOCAL_DATE).any():
+        return cells
+    dates = cells.set(is_missing(cells), None)
+    if not dates.str.contains(_LOCAL_DATE).all():
+        return cells
+    column = Column(dates, Origin([Table("The attribute table", dates.to_frame(), first_row=2)]))
+    try:
+        stamps = read_timestamps(column, Layout(date_order=layout.date_order, inherited=True))
+    except WhenwhereError as error:
+        say(f"The attribute {cells.name!r} stays text, and is not read as dates. {error}")
+        return cells
+    if (stamps.offset != LOCAL).any():
+        return cells
+    times = pl.Series(cells.name, stamps.value).replace(NO_TIME, None)
+    timed = (times % DAY != 0).any()
+    return times.cast(pl.Datetime("ns")).dt.to_string("%F %T%.f" if timed else "%F")
 
 
 def _without_objects(table: Table) -> Table:

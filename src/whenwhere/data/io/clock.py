@@ -73,6 +73,8 @@ def place_in_time(
     groups: list[tuple[str | None, Array]] = []
     if zones is not None:
         groups = _by_zone(zones, zone)
+    elif zone is not None and (local.all() or (timed & ~local).all()):  # as in most logs
+        offset = offsets_in(zone, stamps.value, local=bool(local.all()))
     elif zone is not None:
         groups = [(zone, np.flatnonzero(timed))]
     for name, rows in groups:

@@ -11,7 +11,6 @@ import polars as pl
 
 from whenwhere.data.io.frames import as_column
 from whenwhere.data.io.limits import check_memory
-from whenwhere.data.io.text import first_line
 from whenwhere.data.table import Table, check_width, distinct_names
 from whenwhere.data.values import stacked
 from whenwhere.errors import WhenwhereError
@@ -39,8 +38,9 @@ def may_be_saved(query: str) -> bool:
     return not re.search(r"(?i)password|://[^/\s]*@", query)
 
 
-def read_database(source: str, query: str | None, flag: str) -> Table:
-    """`flag` is the option that gives the query, for messages."""
+def read_database(source: str, query: str | None, role: str | None) -> Table:
+    """Events, or with a `role` the attributes of users or items."""
+    keyword = "query" if role is None else f"{role}s_query"
     name = without_secrets(source)
     url = _URL.fullmatch(source)
     scheme = "sqlite" if url is None else url[1].partition("+")[0].lower()
@@ -50,13 +50,14 @@ def read_database(source: str, query: str | None, flag: str) -> Table:
         )
     if not query:
         raise WhenwhereError(
-            f"{name} is a database. Say what to read with {flag} 'SELECT ...' (in Python, "
-            f"{flag.strip('-').replace('-', '_')}=)."
+            f"{name} is a database. Say what to read with --{keyword.replace('_', '-')} "
+            f"'SELECT ...' (in Python, {keyword}=)."
         )
     if url is None or scheme == "sqlite":
         opened = _sqlite(source if url is None else url[2].removeprefix("/"), query)
     else:
-        opened = _postgresql(name, f"postgresql://{url[2]}", query)
+        # Many times are read far faster from their text than through Python's objects.
+        opened = _postgresql(source, query, times_as_text=role is None)
     with opened as cursor:
         return Table(name, _fetched(name, cursor), written=True, typed=True)
 
@@ -87,38 +88,51 @@ def _sqlite(path: str, query: str) -> Iterator[Any]:
         raise WhenwhereError(f"Cannot query {without_secrets(path)}: {error}.") from error
 
 
-@contextmanager
-def _postgresql(name: str, url: str, query: str) -> Iterator[Any]:
+def postgresql_settings(url: str) -> dict[str, Any]:
+    """The arguments of `psycopg.connect` for a URL. No error from here quotes the password."""
     try:
         import psycopg
     except ImportError as error:
         raise WhenwhereError("PostgreSQL needs psycopg: pip install 'psycopg[binary]'.") from error
 
-    # The driver's errors can quote a malformed URL, so none of them is chained.
     malformed = WhenwhereError(
-        f"The URL of {name} is malformed. In a password, write @ as %40, / as %2F and % as %25."
+        f"The URL of {without_secrets(url)} is malformed. In a password, write @ as %40, / as %2F "
+        "and % as %25."
     )
-    login = url.removeprefix("postgresql://").partition("?")[0] if "password=" in url else url[13:]
-    if re.search("[@/?]", login.rpartition("@")[0]):
+    rest = url.partition("://")[2]
+    login = re.sub(r"(?s)\?.*password=.*", "", rest).rpartition("@")[0]
+    if re.search("[@/?]", login):  # the driver would take part of the password for the host
         raise malformed
     try:
-        settings: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(url)
+        return psycopg.conninfo.conninfo_to_dict(f"postgresql://{rest}")
     except (psycopg.Error, ValueError):
-        raise malformed from None
+        raise malformed from None  # the driver's error can quote the URL
+
+
+def driver_problem(error: BaseException, settings: dict[str, Any]) -> str:
+    """What the driver said, without the password."""
+    problem = str(error).partition("\n")[0]
+    if password := settings.get("password"):
+        problem = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "...", problem)
+    return problem[:300]
+
+
+@contextmanager
+def _postgresql(url: str, query: str, times_as_text: bool) -> Iterator[Any]:
+    settings = postgresql_settings(url)
     settings.setdefault("connect_timeout", _CONNECT_SECONDS)
+    import psycopg
+
     try:
         with psycopg.connect(**settings) as connection:
             connection.read_only = True
             # PostgreSQL keeps no offsets. The server's zone must not pass for the users'.
-            connection.execute("SET TIME ZONE 'UTC'")
-            connection.execute("SET DateStyle = ISO")
-            # Times are read from their text, far faster than through Python's objects.
-            for kind in ("timestamp", "timestamptz", "date", "time", "uuid"):
+            connection.execute("SET LOCAL TIME ZONE 'UTC'")
+            connection.execute("SET LOCAL DateStyle = ISO")
+            for kind in ("timestamp", "timestamptz") if times_as_text else ():
                 connection.adapters.register_loader(kind, psycopg.types.string.TextLoader)
             with connection.cursor("events") as cursor:  # named, so that rows come in batches
                 yield cursor.execute(query.encode())
     except psycopg.Error as error:
-        problem = first_line(error)
-        if password := settings.get("password"):
-            problem = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "...", problem)
-        raise WhenwhereError(f"Cannot query {name}: {problem}") from None
+        problem = driver_problem(error, settings)
+        raise WhenwhereError(f"Cannot query {without_secrets(url)}: {problem}") from None

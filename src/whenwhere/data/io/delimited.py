@@ -120,7 +120,9 @@ def _find_header(rows: list[list[str]], is_header: HeaderTest) -> tuple[list[str
         numbers = all(_NUMBER.fullmatch(row[index].strip()) for row in below)
         if numbers and cell.strip()[:1].isalpha() and not any(map(_NUMBER.fullmatch, rows[first])):
             return rows[first], first + 1
-    return None, first
+    # Without a header, a row of the full width is an event with gaps, and must be counted.
+    wide = (index for index in range(first) if filled[index] and len(rows[index]) >= width)
+    return None, next(wide, first)
 
 
 def _are_lists(rows: list[list[str]]) -> bool:

@@ -1,5 +1,6 @@
 """Writing tables of results."""
 
+import json
 from pathlib import Path
 
 import polars as pl
@@ -21,12 +22,30 @@ def inert(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.when(formula).then(text.str.replace("^", "'")).otherwise(text))
 
 
+def _as_text(column: pl.Series) -> pl.Series:
+    """A column that CSV can hold. A list is joined by `|`, as in attribute tables."""
+    if isinstance(column.dtype, pl.Array):
+        column = column.arr.to_list()
+    if isinstance(column.dtype, pl.Duration):
+        return column.dt.to_string("iso")
+    if isinstance(column.dtype, pl.List) and not (
+        column.dtype.inner.is_nested() or column.dtype.inner in (pl.Duration, pl.Binary)
+    ):
+        return column.cast(pl.List(pl.String)).list.join("|")
+    if column.dtype.is_nested():
+        cells = [
+            None if cell is None else json.dumps(cell, default=str) for cell in column.to_list()
+        ]
+        return pl.Series(column.name, cells, pl.String)
+    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else column
+
+
 def write_table(frame: pl.DataFrame, path: Path) -> None:
     check_destination(path)
     with replacing(path) as file:
         try:
             if path.suffix.lower() == ".csv":
-                inert(frame).write_csv(file)
+                inert(frame.select(map(_as_text, frame))).write_csv(file)
             else:
                 frame.write_parquet(file)
         except pl.exceptions.ComputeError as error:  # how the Parquet writer reports a full disk

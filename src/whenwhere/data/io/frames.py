@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from whenwhere.data.vocabulary import key_of
 from whenwhere.errors import WhenwhereError
 
 _LISTS = (list, tuple, set, np.ndarray)
+_ONE_CLOCK = ({None}, {UTC})
 
 
 def as_frame(table: Any, name: str = "The table") -> pl.DataFrame:
@@ -51,7 +54,7 @@ def _from_pandas(name: str, values: Any) -> pl.Series:
 def as_column(name: str, values: Any) -> pl.Series:
     """A column from Python values.
 
-    Mixed types become text, and so do times, which may each have another offset. An object becomes
+    Mixed types become text, and so do times that carry an offset. An object becomes
     its JSON, which is taken apart only if a path asks for it.
     """
     if not isinstance(values, list | tuple):
@@ -59,7 +62,14 @@ def as_column(name: str, values: Any) -> pl.Series:
     kinds = set(map(type, values)) - {type(None)}
     if any(issubclass(kind, _LISTS) for kind in kinds):
         return _as_lists(name, values)
-    if kinds in ({float}, {bool}, {str}) or (kinds == {int} and not _too_long(values)):
+    if kinds == {Decimal} and all(value is None or value.is_finite() for value in values):
+        number = int if all(value == int(value) for value in filter(None, values)) else float
+        return as_column(name, [None if value is None else number(value) for value in values])
+    if (
+        kinds in ({float}, {bool}, {str}, {date})
+        or (kinds == {int} and not _too_long(values))
+        or (kinds == {datetime} and {time.tzinfo for time in filter(None, values)} in _ONE_CLOCK)
+    ):
         return pl.Series(name, values)
     return pl.Series(name, list(map(_as_text, values)), pl.String)
 

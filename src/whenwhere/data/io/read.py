@@ -95,7 +95,8 @@ def read(
         allow_empty: Whether a source without events is fine, and no error.
 
     Returns:
-        The events. Rows with a negative count are in `cancellations`, and not among them.
+        The events. One that several files hold counts once, and a row with a negative count is
+        taken off that user's earlier purchases of the item.
 
     Raises:
         WhenwhereError: If anything cannot be read. It names the file, row and column.
@@ -202,7 +203,12 @@ def read_requests(
 
 def _wanted(layout: Layout, roles: Sequence[str]) -> Wanted:
     alone = layout.one_user or layout.columns.get("user") == ""
-    names = [layout.names(role) for role in roles if not (role == "user" and alone)]
+    # A path starts at a column, whose cells may hold JSON.
+    names = [
+        layout.names(role) | {*map(plain, str(layout.columns.get(role)).split(".")[:-1][:1])}
+        for role in roles
+        if not (role == "user" and alone)
+    ]
     return Wanted(
         layout,
         lambda row: all(wanted & {*map(plain, row)} for wanted in names),

@@ -13,6 +13,7 @@ from whenwhere.data.io.nested import field_of, fields_of
 from whenwhere.data.io.timestamps import read_timestamps
 from whenwhere.data.layout import Layout, plain
 from whenwhere.data.log import DAY, NO_TIME
+from whenwhere.data.schema import ROLES
 from whenwhere.data.table import Column, Origin, Table
 from whenwhere.data.values import as_numbers
 from whenwhere.data.vocabulary import keys_of
@@ -20,6 +21,7 @@ from whenwhere.errors import WhenwhereError
 
 _SAMPLE = 200
 _SHOWN = 30
+_NOT_TEXT = (pl.Binary, pl.Duration, pl.Object)
 _PLACEHOLDERS = {
     spelling
     for word in (
@@ -36,7 +38,7 @@ _TYPE_VALUES = r"(?i)^(page_?)?(view|click|buy|purchase|pv|like|add_?to_?cart|ca
 
 
 def unused_columns(table: Table, used: Sequence[str]) -> dict[str, pl.Series]:
-    """A sample of each column, or field of an object, that has values and no role."""
+    """A sample of each column, or field of an object, that has no role."""
     taken, columns = set(map(plain, used)), {}
     for column in table.frame.gather_every(max(table.frame.height // _SAMPLE, 1)):
         inner = column.explode() if isinstance(column.dtype, pl.List) else column
@@ -50,14 +52,14 @@ def unused_columns(table: Table, used: Sequence[str]) -> dict[str, pl.Series]:
 def about_columns(events: Events, unused: dict[str, pl.Series]) -> Iterator[str]:
     """Which columns were used and left, and which of those left could fill an empty role."""
     given = events.layout.columns
-    used = [f"{role}={name}" for role, name in given.items() if name]
+    used = [f"{role}={given[role]}" for role in ROLES if given.get(role)]
     used += [f"{name} as context" for name in events.names.contexts]
     left = ", ".join([name[:40] for name in unused][:_SHOWN] + ["..."] * (len(unused) > _SHOWN))
     yield f"Columns used: {', '.join(used)}. Not used: {left or 'none'}."
     plain_columns = {
         name: values
         for name, values in unused.items()
-        if len(values) and not values.dtype.is_nested() and values.dtype != pl.Binary
+        if len(values) and not values.dtype.is_nested() and values.dtype not in _NOT_TEXT
     }
     suggestions = {
         "times": {"time": _first(plain_columns, _holds_times)},
@@ -106,7 +108,7 @@ def _position(columns: dict[str, pl.Series]) -> list[str]:
     named = [next(filter(pattern.search, degrees), "") for pattern in (_LATITUDE, _LONGITUDE)]
     if all(named) and named[0] != named[1]:
         return named
-    fine = [n for n, v in degrees.items() if (v != v.round(3)).any() and (v.abs() > 5).any()]
+    fine = [n for n, v in degrees.items() if (v != v.round(2)).any() and (v.abs() > 5).any()]
     for north, east in pairwise(columns):
         if north in fine and east in fine:
             return [north, east] if (degrees[north].abs() <= 90).all() else [east, north]

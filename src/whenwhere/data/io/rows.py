@@ -1,8 +1,9 @@
 """Turning the cells of tables into coded events or requests."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,7 @@ from whenwhere.errors import WhenwhereError
 from whenwhere.util.arrays import Array
 
 ONLY_USER = "me"  # the id of the person whose log has no column of users
+_MANY_ROWS = 500_000
 _TIME_OF_DAY = r"^\s*\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?\s*$"
 
 
@@ -119,6 +121,14 @@ class Rows:
             columns[role.stored.name] = values.astype(role.stored.dtype, copy=False)
         return columns
 
+    def each(self, *jobs: Callable[[], Any]) -> list[Any]:
+        """The results of jobs on separate columns, which for many rows run side by side."""
+        if self.size < _MANY_ROWS:
+            return [job() for job in jobs]
+        from whenwhere.util.threads import in_blocks
+
+        return in_blocks(lambda index, _: jobs[index](), len(jobs), 1)
+
     def used_columns(self) -> list[str]:
         """The first table's columns that have a role or are context."""
         context = [self.layout.named(self.tables[0], name) for name in self.layout.context]
@@ -136,53 +146,61 @@ class Rows:
     def circumstances(
         self, times_required: bool, usual_offsets: Array | None = None
     ) -> tuple[Log, dict[str, Vocabulary], Layout, bool]:
-        """Time, place and context of each row, the layout as it turned out, and
-        if UTC is a guess.
-        """
-        layout, columns, guessed = self.layout, {}, False
-        if (times := self.role("time")) is not None:
-            if layout.inherited and times.values.dtype == pl.String:
-                now = datetime.now(UTC).isoformat()
-                times = times._replace(values=times.values.replace("now", now))
-            stamps = read_timestamps(times, layout)
-            timed = stamps.value != NO_TIME
-            if times_required and timed.any():
-                times.refuse(
-                    ~timed,
-                    "is not a time. Give every event a time, or ignore the column with "
-                    "--columns time=.",
-                )
-            zones = self.role("tz")
-            columns["time"], columns["offset"] = place_in_time(
-                stamps, layout.zone, zones, usual_offsets
-            )
-            zone = layout.zone
-            if zone is None and zones is None and not layout.inherited:
-                if stamps.zone is not None and find_zone(stamps.zone) is not None:
-                    zone = stamps.zone
-                elif not columns["offset"][timed].any():
-                    zone = "UTC"
-                guessed = zone == "UTC" and bool(timed.any())
-            layout = replace(layout, zone=zone, date_order=stamps.date_order or layout.date_order)
-            if not layout.inherited:
-                layout = replace(layout, number_times=stamps.number_times)
-        lat, lon = self.role("lat"), self.role("lon")
-        if lat is not None and lon is not None:
-            columns["lat"], columns["lon"] = read_places(lat, lon)
-        elif (only := lat or lon) is not None:
-            has, lacks = ("lat", "lon") if lat else ("lon", "lat")
-            raise WhenwhereError(
-                f"{self.tables[0].name} has the {has} column {only.values.name!r} but no {lacks} "
-                "column. "
-                f"Name it with --columns {lacks}=NAME, or do without places: --columns {has}=."
-            )
+        """Each row's time, place and context; the layout as it turned out; if UTC is a guess."""
+        (times, layout, guessed), places = self.each(
+            lambda: self._times(times_required, usual_offsets), self._places
+        )
         codes, contexts = [np.empty((self.size, 0), np.int32)], {}
         for wanted in layout.context:
             names = [layout.named(table, wanted) for table in self.tables]
             if (column := self.column(names, are_ids=True)) is not None:
-                coded, contexts[str(wanted)] = read_ids(column, self.written)
+                coded, contexts[str(wanted)] = read_ids(column, self.written, layout.missing)
                 codes.append(coded[:, None])
-        return Log.of(self.size, np.hstack(codes), **columns), contexts, layout, guessed
+        return Log.of(self.size, np.hstack(codes), **times, **places), contexts, layout, guessed
+
+    def _times(
+        self, required: bool, usual_offsets: Array | None
+    ) -> tuple[dict[str, Array], Layout, bool]:
+        layout, times = self.layout, self.role("time")
+        if times is None:
+            return {}, layout, False
+        if layout.inherited and times.values.dtype == pl.String:
+            now = datetime.now(UTC).isoformat()
+            times = times._replace(values=times.values.str.replace(r"(?i)^\s*now\s*$", now))
+        stamps = read_timestamps(times, layout)
+        timed = stamps.value != NO_TIME
+        if required and timed.any():
+            times.refuse(
+                ~timed,
+                "is not a time. Give every event a time, or ignore the column with "
+                "--columns time=.",
+            )
+        zones = self.role("tz")
+        time, offset = place_in_time(stamps, layout.zone, zones, usual_offsets)
+        layout, guessed = replace(layout, date_order=stamps.date_order or layout.date_order), False
+        if not layout.inherited:
+            zone = layout.zone
+            if zone is None and zones is None:
+                if stamps.zone is not None and find_zone(stamps.zone) is not None:
+                    zone = stamps.zone
+                elif not offset[timed].any():
+                    zone = "UTC"
+                guessed = zone == "UTC" and bool(timed.any())
+            layout = replace(layout, zone=zone, number_times=stamps.number_times)
+        return {"time": time, "offset": offset}, layout, guessed
+
+    def _places(self) -> dict[str, Array]:
+        lat, lon = self.role("lat"), self.role("lon")
+        if lat is not None and lon is not None:
+            return dict(zip(("lat", "lon"), read_places(lat, lon), strict=True))
+        if (only := lat or lon) is not None:
+            has, lacks = ("lat", "lon") if lat else ("lon", "lat")
+            raise WhenwhereError(
+                f"{self.tables[0].name} has the {has} column {only.values.name!r} but no {lacks} "
+                f"column. Name it with --columns {lacks}=NAME, or do without places: "
+                f"--columns {has}=."
+            )
+        return {}
 
 
 def _categories(column: Column, missing: Sequence[str]) -> tuple[Array, Vocabulary]:
@@ -221,7 +239,7 @@ def code_events(
     )
     rows = Rows(tables, layout, needed)
     layout = rows.layout
-    (user, users), (item, items) = rows.ids("user"), rows.ids("item")
+    (user, users), (item, items) = rows.each(lambda: rows.ids("user"), lambda: rows.ids("item"))
     headers = np.zeros(rows.size, bool)
     for user_name, item_name in {*zip(rows.found["user"], rows.found["item"], strict=True)}:
         # Files joined end to end repeat their header.

@@ -63,8 +63,8 @@ def read_tables(
     files: list[File] = []
     for name in dict.fromkeys(name for path in paths for name in _expand(path)):
         if is_database(name):
-            flag = "--query" if wanted.role is None else f"--{wanted.role}s-query"
-            table = read_database(name, wanted.layout.queries.get(wanted.role or "event"), flag)
+            query = wanted.layout.queries.get(wanted.role or "event")
+            table = read_database(name, query, wanted.role)
             content = table.frame.write_ndjson().encode()  # known again by its rows, as a file is
         else:
             content = _content(name)

@@ -174,7 +174,15 @@ def _scaled(values: pl.Series, number: Array, unit: Array) -> Array:
 def _from_text(column: Column, date_order: str | None, order_is_hint: bool) -> Timestamps:
     """Take the form of the first unread value, read all that share it, and repeat."""
     text = keys_of(column.values)
-    value, offset = np.full(len(text), NO_TIME), np.full(len(text), LOCAL, np.int32)
+    form = _FORM.fullmatch(text[0] or "") if len(text) else None
+    if form is not None and len(form["a"]) == 4:  # most logs have one form, with the year first
+        value, offset, done = _read_form(text, form, date_order)
+        if done.all():
+            return Timestamps(value, offset, None, date_order)
+        value, offset = np.where(done, value, NO_TIME), np.where(done, offset, np.int32(LOCAL))
+        text = text.set(pl.Series(done), None)
+    else:
+        value, offset = np.full(len(text), NO_TIME), np.full(len(text), LOCAL, np.int32)
     rows = np.flatnonzero(text.is_not_null().to_numpy())
     rest, tidied = text.drop_nulls(), False
     while len(rest):
@@ -245,7 +253,7 @@ def _read_form(
     elif form["zone"]:
         codes, zones = factorise(text.str.tail(len(form["zone"])))
         known = [LOCAL if (found := fixed_offset(zone)) is None else found for zone in zones]
-        offset = np.array(known, np.int32)[codes]
+        offset = np.array([*known, LOCAL], np.int32)[codes]
         text, fits = text.str.head(-len(form["zone"])), offset != LOCAL
     # Microseconds reach far enough to show a year that nanoseconds would wrap around.
     times = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False).to_physical()

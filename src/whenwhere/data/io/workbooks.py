@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 import io
+import re
 import zipfile
 from collections.abc import Callable
 from functools import partial
@@ -10,11 +11,14 @@ import polars as pl
 
 from whenwhere.data.io.delimited import HeaderTest, read_sheet
 from whenwhere.data.io.limits import check_expansion, check_memory
-from whenwhere.data.table import Table
+from whenwhere.data.table import Table, check_width
 from whenwhere.errors import WhenwhereError
 from whenwhere.util.notes import say
 
 MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_DIMENSION = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,7})"[^<>/]*>')
+_CELL_BYTES = 32
 _PAST_15_DIGITS = r"^(\d{16,}|\d{7,}\.\d{8,})$"  # a sheet keeps no more of a number
 
 
@@ -25,15 +29,13 @@ def read_workbook(name: str, content: bytes, is_header: HeaderTest) -> Table:
     tables = {}
     try:
         if content.startswith(MAGIC[0]):
-            size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
-            check_expansion(name, len(content), size)
-            check_memory(name, 2 * size)
+            _check_size(name, content)
         book = fastexcel.read_excel(content)
         for sheet in book.sheet_names:
             cells = _cells(partial(book.load_sheet, sheet, header_row=None, skip_rows=0))
             if not cells.is_empty():
                 tables[sheet] = read_sheet(name, cells, is_header)
-    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, RuntimeError) as error:
         raise WhenwhereError(
             f"{name} is not a readable workbook. If it is a zip archive, unpack it first."
         ) from error
@@ -48,6 +50,29 @@ def read_workbook(name: str, content: bytes, is_header: HeaderTest) -> Table:
     if others := [repr(sheet) for sheet in tables if sheet != chosen]:
         say(f"Of {name}, only the sheet {chosen!r} is read, and not {', '.join(others[:10])}.")
     return tables[chosen]
+
+
+def _check_size(name: str, content: bytes) -> None:
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    size = sum(part.file_size for part in archive.infolist())
+    check_expansion(name, len(content), size)
+    check_memory(name, 2 * size)
+    # A sheet is loaded as a full rectangle, so one stray cell far away can exhaust the memory.
+    for part in archive.infolist():
+        if part.filename.startswith("xl/worksheets/"):
+            with archive.open(part) as sheet:
+                rows, columns = _extent(_DIMENSION.findall(sheet.read(4096)))
+            if not 0 < rows * columns < part.file_size:  # formats alone can widen the dimension
+                rows, columns = _extent(_FILLED_CELL.findall(archive.read(part)))
+            check_width(name, columns)
+            check_memory(name, rows * columns * _CELL_BYTES, rows, columns)
+
+
+def _extent(cells: list[tuple[bytes, bytes]]) -> tuple[int, int]:
+    """The last row and column among references such as (AB, 12)."""
+    letters = max({column for column, _ in cells}, key=lambda text: (len(text), text), default=b"")
+    columns = sum((letter - ord("@")) * 26**n for n, letter in enumerate(reversed(letters)))
+    return max((int(row) for _, row in cells), default=0), columns
 
 
 def _cells(load: Callable[..., Any]) -> pl.DataFrame:
