@@ -18,6 +18,7 @@ REGISTRY = {
     "popular": "counting:Popular",
     "most-used": "counting:MostUsed",
     "ease": "graph_filters:Ease",
+    "next-item": "next_item:NextItem",
     "gf-cf": "graph_filters:GfCf",
     "chebycf": "graph_filters:ChebyCf",
     "mf": "mf:Mf",
