@@ -15,6 +15,7 @@ REGISTRY = {
     "auto": "auto.model:Auto",
     "ta-gccf": "ta_gccf:TaGccf",
     "imgc-gnn": "imgc_gnn.model:ImgcGnn",
+    "sequence": "sequence.model:Sequence",
     "popular": "counting:Popular",
     "most-used": "counting:MostUsed",
     "ease": "graph_filters:Ease",
