@@ -25,6 +25,7 @@ _BRIEF = {"epochs": 20, "dim": 32}
 QUICK = {
     "auto": {"requests": 1500, "trees": 20},
     "imgc-gnn": {"epochs": 4, "dim": 16, "batch": 512, "patience": 0},
+    "sequence": {"epochs": 6, "dim": 32, "length": 32},
     "ta-gccf": _BRIEF,
     "lightgcn": _BRIEF,
     "mf": _BRIEF,

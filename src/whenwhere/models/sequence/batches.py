@@ -47,7 +47,7 @@ class Examples:
             [every_item + inputs.first_item, inputs.attribute_rows(catalogue, every_item)]
         ).astype(np.int32)
         self.counts = np.bincount(log.item, minlength=len(every_item))
-        self._rivals = min(rivals, np.count_nonzero(self.counts))
+        self._rivals = min(rivals, int(np.count_nonzero(self.counts)))
         self._chances = _inclusion_chances(self.counts**_FLATTENING, self._rivals)
         self._order = np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts)]
         self._cumulative = np.cumsum(self._chances[self._order])

@@ -43,9 +43,7 @@ class Sequence(Model):
         2, "Parts of a batch, each run on a core of its own if there is one.", ge=1, le=256
     )
     lr: float = setting(0.004, "Learning rate of embeddings.", search=(0.001, 0.02), gt=0)
-    weight_lr: float = setting(
-        0.006, "Learning rate of other weights.", search=(0.001, 0.03), gt=0
-    )
+    weight_lr: float = setting(0.006, "Learning rate of other weights.", search=(0.001, 0.03), gt=0)
     decay: float = setting(0.1, "Decoupled weight decay of embeddings.", search=(0.0, 3.0), ge=0)
     weight_decay: float = setting(0.05, "And of other weights.", search=(0.0, 0.5), ge=0)
     dropout: float = setting(0.1, "Share of activations dropped.", search=(0.0, 0.5), ge=0, lt=1)

@@ -121,7 +121,7 @@ def _softmax(x: Array) -> Array:
     return x / x.sum(axis=-1, keepdims=True)
 
 
-# NumPy multiplies a stack of matrices one at a time, so a request gets the same result in any batch.
+# NumPy multiplies a stack of matrices one at a time, so a request gets one result in any batch.
 NUMPY = Operations(
     array=lambda x: x,
     norm=_norm,

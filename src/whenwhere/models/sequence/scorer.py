@@ -181,7 +181,7 @@ def _add_repeats(
             if chance[item] > 0 and not filters.blocked[item]:
                 if item < len(vectors) and vectors[item, -1] != 0:
                     chance[item] += math.exp(min(product(queries[row], vectors[item]), 80))
-                score = np.float32(math.log(chance[item]))
+                score = float(np.float32(math.log(chance[item])))
                 if score > scores[row, 0] or (score == scores[row, 0] and item < items[row, 0]):
                     sift_down(scores[row], items[row], k, score, item)
             chance[item] = 0

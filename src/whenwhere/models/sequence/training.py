@@ -150,10 +150,10 @@ class Trainer:
         queries, pointers, habits = forward(ops, weights, x.view(*shape, -1), batch.depth)
         queries = queries.flatten(0, 1)
         right = ((queries * targets).float().sum(1) + torch.from_numpy(self._priors[wanted])).exp()
-        total = right + RivalSum.apply(
+        total = right + RivalSum.apply(  # type: ignore[no-untyped-call]
             queries,
             rivals,
-            ops.array((np.exp(self._priors[batch.rivals]) * batch.rival_weights)),
+            ops.array(np.exp(self._priors[batch.rivals]) * batch.rival_weights),
             lambda table: examples.strike(table, batch, self._recipe.repeats),
         )
         if pointers is not None:
