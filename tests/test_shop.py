@@ -91,7 +91,8 @@ def test_one_jumbo_bag_does_not_give_ten(titled):
     log = pl.DataFrame(rows, ["user", "item"], orient="row")
     recommender = ww.fit(ww.read(log, items=table), "popular")
     assert recommender.recommend(k=4)["item"].to_list() == bags[:4]
-    assert recommender.recommend(k=4, diversity=0.5)["item"].to_list() == ["bag0", *sorted(others)]
+    assert recommender.recommend(k=4, diversity=1)["item"].to_list() == ["bag0", *sorted(others)]
+    assert 0 < len({*recommender.recommend(k=4, diversity=0.5)["item"]} & {*others}) < 3
     assert recommender.recommend(k=4, diversity=1, allow=bags[:2]).height == 2
 
 

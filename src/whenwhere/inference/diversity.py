@@ -1,11 +1,11 @@
 """The `diversity` argument: a varied list, chosen from a longer one.
 
-Items are chosen one at a time, by maximal marginal relevance (Carbonell and Goldstein, 1998). Each
-is the one with the least
+Items are chosen one at a time, much as in maximal marginal relevance. Each is the one with the least
 
-    (1 - diversity) * RANK_COST * log(rank) + diversity * (greatest likeness to one already chosen)
+    (1 - diversity) * RANK_COST * log(rank) + diversity * sqrt(sum of likeness^2)
 
-Ranks stand in for scores, whose scale differs from model to model.
+The sum is over the items already chosen, so a fifth bag costs more than a second. Ranks stand in
+for scores, whose scale differs from model to model.
 """
 
 import re
@@ -23,7 +23,7 @@ from whenwhere.inference.kinds import kind_attributes
 from whenwhere.inference.scorer import Ranked, Scorer
 from whenwhere.util.arrays import Array
 
-RANK_COST = 0.6  # chosen on validation events, with benchmarks/diversity.py
+RANK_COST = 0.8  # chosen on validation events, with benchmarks/diversity.py
 _CANDIDATES_PER_PLACE = 10
 _MOST_SPARE = 1000  # candidates beyond the list's own length
 _MOST_TERMS = 12  # of one attribute
@@ -65,11 +65,11 @@ def diversified(ranked: Ranked, k: int, diversity: float, labels: Labels, scorer
 def _choose(size: int, k: int, diversity: float, likeness: Callable[[int], Array]) -> list[int]:
     # At a diversity of 1 the rank still breaks ties.
     cost = max(1 - diversity, 1e-3) * RANK_COST * np.log1p(np.arange(size))
-    nearest, chosen = np.zeros(size), [0]
+    squares, chosen = np.zeros(size), [0]
     while len(chosen) < k:
         cost[chosen[-1]] = np.inf
-        np.maximum(nearest, likeness(chosen[-1]), out=nearest)
-        chosen.append(int((cost + diversity * nearest).argmin()))
+        squares += likeness(chosen[-1]) ** 2
+        chosen.append(int((cost + diversity * np.sqrt(squares)).argmin()))
     return sorted(chosen)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,9 +54,8 @@ def _failing(labels: Labels, conditions: list[Condition], zone: str | None, n_it
         if conditions[0].operator != "!=":
             np.logical_not(marks, out=marks)
     elif marks is None:
-        marks = np.zeros(n_items, bool)
-        for condition in conditions:
-            marks |= _failing(labels, [condition], zone, n_items)
+        each = [_failing(labels, [condition], zone, n_items) for condition in conditions]
+        marks = reduce(operator.or_, each) if each else np.zeros(n_items, bool)
     if "'now'" not in key[0].lower():
         labels.matches[key] = marks  # last in the dict, as the most recently used
         if len(labels.matches) > _REMEMBERED:
