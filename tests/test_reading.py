@@ -99,6 +99,15 @@ def test_long_columns_of_ids_read_as_short_ones_do(kind):
         assert events.log.user.tolist() == [0, 1, 0] * (size // 4)
 
 
+def test_many_distinct_ids_are_merged_and_ordered_as_few_are(write):
+    for size in (30, 3000):
+        cells = [f" {n}" if n % 2 else str(n // 3) for n in range(size)] + ["none"]
+        events = ww.read(write("user,item\n" + "".join(f"{c},x\n" for c in cells)), missing="none")
+        wanted = [cell.strip() for cell in cells[:-1]]
+        assert events.to_polars()["user"].to_list() == wanted
+        assert events.names.users.keys == sorted(set(wanted))
+
+
 def test_other_sources(write, tmp_path):
     TABLE.write_parquet(tmp_path / "log.parquet")
     TABLE.write_excel(tmp_path / "log.xlsx", position="B3")

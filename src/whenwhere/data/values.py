@@ -55,6 +55,11 @@ def read_ids(
     values = _exact_ids(column)
     codes, distinct = factorise(values)
     keys = _tidy_ids(keys_of(distinct), column, codes) if written else keys_of(distinct)
+    if len(keys) < _FEW:
+        listed = keys.to_list()
+        ids = Vocabulary(sorted(set(listed).difference(["", *missing])), str(values.dtype))
+        index = {key: code for code, key in enumerate(ids.keys)}
+        return recode(codes, np.array([index.get(key, -1) for key in listed], np.int32)), ids
     absent = keys.is_in(["", *missing])
     merged = keys.filter(~absent).unique().sort()
     if not merged.equals(keys):

@@ -123,7 +123,8 @@ def _read_full_lines(text: bytes, dialect: Dialect, first: int, width: int) -> p
     start = 0
     for _ in range(first):
         start = text.find(b"\n", start) + 1
-    if _count(text, "\t") - text.count(b"\t", 0, start) != frame.height * (width - 1):
+    blank = max(len(text[-100:]) - len(text[-100:].rstrip(b"\n")) - 1, 0)  # lines at the end
+    if _count(text, "\t") - text.count(b"\t", 0, start) != (frame.height - blank) * (width - 1):
         return None
     quote, cell = str(dialect.quote), pl.all()
     inner = cell.str.extract(_quoted_cell(quote)).str.replace_all(2 * quote, quote, literal=True)

@@ -4,6 +4,7 @@ An object is a struct, or its JSON in a cell of text.
 """
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from whenwhere.data.table import Table
 from whenwhere.errors import WhenwhereError
 
 _SAMPLE = 1000  # cells of text in which an object's fields are looked for
+_JSON_LIST = re.compile(r'\[\s*["{]')
 _MAX_FIELDS = 200  # of an object that becomes attributes
 _MAX_DEPTH = 4
 
@@ -82,9 +84,13 @@ def _spread(table: Table, name: str, spread: list[str]) -> Table:
 def _as_lists(column: pl.Series) -> pl.Series | None:
     if isinstance(column.dtype, pl.Array):
         return column.arr.to_list()
-    if column.dtype == pl.String and column.head(_SAMPLE).str.contains(r'^\[\s*["{]').any():
+    if column.dtype == pl.String and any(map(_JSON_LIST.match, _sample(column))):
         column = as_column(column.name, [_parsed(cell, list) or _alone(cell) for cell in column])
     return column if isinstance(column.dtype, pl.List) else None
+
+
+def _sample(text: pl.Series) -> list[str]:
+    return (text.drop_nulls() if text.has_nulls() else text).head(_SAMPLE).to_list()
 
 
 def _alone(cell: str | None) -> str | None:
@@ -108,8 +114,7 @@ def fields_of(column: pl.Series) -> list[str]:
         return column.struct.fields
     if column.dtype != pl.String:
         return []
-    sample = column.drop_nulls().head(_SAMPLE)
-    objects = [_parsed(cell, dict) or {} for cell in sample.filter(sample.str.starts_with('{"'))]
+    objects = [_parsed(cell, dict) or {} for cell in _sample(column) if cell.startswith("{")]
     return list(dict.fromkeys(key for found in objects for key in found))
 
 

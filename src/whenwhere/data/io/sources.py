@@ -155,7 +155,9 @@ def _parse(name: str, content: bytes, wanted: Wanted) -> Table:
         if content.startswith(b"PAR1"):
             parquet = pl.scan_parquet(content)
             rows = parquet.select(pl.len()).collect().item()  # from the footer alone
-            check_memory(name, rows=rows, columns=len(parquet.collect_schema()))
+            kinds = parquet.collect_schema().dtypes()
+            numbers = sum(kind.is_numeric() or kind == pl.Boolean for kind in kinds)
+            check_memory(name, rows * numbers * 4, rows, len(kinds) - numbers)
             return Table(name, parquet.collect())
         if content.startswith(workbooks.MAGIC):
             return workbooks.read_workbook(name, content, wanted.is_header)

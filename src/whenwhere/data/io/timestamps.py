@@ -1,7 +1,6 @@
 """Reading a column of times as it is written, before any zone is applied."""
 
 import re
-import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -62,29 +61,33 @@ def read_timestamps(column: Column, layout: Layout) -> Timestamps:
         column.refuse(values.is_not_null(), _UNREADABLE)
     if layout.time_format is not None and layout.time_format not in TIME_UNITS:
         return _from_pattern(column, layout)
-    # The majority decides, so that a message blames the stray value and not all the others.
-    sample = values.gather_every(max(len(values) // _SAMPLE, 1)).drop_nulls()
-    sample = sample if len(sample) else values.drop_nulls().head(_SAMPLE)
-    if values.dtype.is_numeric() or 2 * as_numbers(sample).count() > (~is_missing(sample)).sum():
+    if values.dtype.is_numeric() or _mostly_numbers(keys_of(values)):
         return _from_numbers(column, layout)
     return _from_text(column, layout.date_order, layout.inherited)
+
+
+def _mostly_numbers(text: pl.Series) -> bool:
+    """The majority decides, so that a message blames a stray value and not all the others."""
+    present = text.drop_nulls() if text.has_nulls() else text
+    sample = present.gather_every(max(len(present) // _SAMPLE, 1))
+    numbers = as_numbers(sample).count()
+    return numbers > 0 and 2 * numbers > (~is_missing(sample)).sum()
 
 
 def _from_pattern(column: Column, layout: Layout) -> Timestamps:
     """Times in the given format. Updates and requests may also use the forms found unaided."""
     text = keys_of(column.values).str.strip_chars().replace("", None)
     # Python's %f is the digits after a mark, and Polars' %.f includes the point.
-    pattern = re.sub("[.,]%f", "%.f", str(layout.time_format)).replace("%:z", "%z")
+    pattern = (
+        re.sub("[.,]%f", "%.f", str(layout.time_format)).replace("%f", "%6f").replace("%:z", "%z")
+    )
     cells = text.str.replace(r"(:\d\d),(\d)", "$1.$2") if ",%f" in str(layout.time_format) else text
     if re.search("%[HI]", pattern) and "%M" not in pattern:  # Polars wants both or neither
         pattern, cells = f"{pattern} %M", cells + " 00"
     try:
         if "%Z" in pattern:
             raise ValueError("a zone's abbreviation is ambiguous, so write it out and give --tz")
-        with warnings.catch_warnings(action="ignore"):
-            times = cells.str.to_datetime(
-                pattern.replace("%z", "%#z"), time_unit="us", strict=False
-            )
+        times = cells.str.to_datetime(pattern.replace("%z", "%#z"), time_unit="us", strict=False)
     except (pl.exceptions.PolarsError, ValueError) as error:
         raise WhenwhereError(
             f"The time format {layout.time_format!r} cannot be used: {first_line(error)}"
