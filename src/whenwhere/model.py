@@ -57,6 +57,7 @@ class Model(BaseModel, ABC):
     needs_time: ClassVar[bool] = False
     # Whether lists depend on the request's moment.
     uses_context: ClassVar[bool] = False
+    reads_types: ClassVar[bool] = False  # if not, it never sees negative types of event
     is_random: ClassVar[bool] = True  # whether the seed matters
     # Named groups of defaults, chosen by the setting `preset`.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

@@ -9,9 +9,11 @@ import polars as pl
 from whenwhere.data.attributes import Attributes, Field, choose_fields, tokenise
 from whenwhere.data.event_types import type_flags
 from whenwhere.data.events import Events, Names
+from whenwhere.data.item_text import ItemText
 from whenwhere.data.labels import Labels
 from whenwhere.data.layout import Layout
 from whenwhere.data.log import Catalogue, Dataset, Log
+from whenwhere.data.private_places import PUBLIC, marked_public
 from whenwhere.data.vocabulary import Vocabulary
 from whenwhere.util.arrays import Array, with_room
 
@@ -27,6 +29,7 @@ class Coding:
     timed: bool
     labels: Labels = field(default_factory=Labels)
     goal: Sequence[str] | None = None  # the types of event that lists aim for
+    text: ItemText = field(default_factory=ItemText)
 
     @staticmethod
     def start(
@@ -42,7 +45,10 @@ class Coding:
         fields = {
             role: choose_fields(table if uses_context else None) for role, table in tables.items()
         }
-        coding = Coding(names, events.layout, fields, uses_context, events.log.has_time, goal=goal)
+        text = ItemText.of(events.item_attributes if uses_context else None)
+        coding = Coding(
+            names, events.layout, fields, uses_context, events.log.has_time, goal=goal, text=text
+        )
         log = coding.code(events, absorb=True)
         listed = coding.enlist(tables)
         catalogue = Catalogue(
@@ -50,7 +56,9 @@ class Coding:
             with_room(coding.tokens("item", None), len(names.items), -1),
             np.full((len(names.items), 2), np.nan, np.float32),
             type_flags([], goal),
-        )
+            item_terms=np.empty((0, text.slots), np.int32),
+            item_embedding=np.empty((0, text.width), np.float32),
+        ).with_room(len(names.users), len(names.items))
         coding.describe(catalogue, listed)
         return coding, Dataset(log, catalogue)
 
@@ -83,4 +91,8 @@ class Coding:
             getattr(catalogue, f"{role}_tokens")[codes] = self.tokens(role, table)
             if role == "item":
                 catalogue.item_place[codes] = table.place
+                access, size = catalogue.item_access, len(codes)
+                access[codes] = access[codes] & ~PUBLIC | PUBLIC * marked_public(table.frame, size)
+                catalogue.item_terms[codes] = self.text.terms(table.frame, size)
+                catalogue.item_embedding[codes] = self.text.embeddings(table.frame, size)
                 self.labels.describe(codes, table)

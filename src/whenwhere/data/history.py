@@ -1,5 +1,6 @@
 """The live state that every model shares: who has had what, and how popular each item is."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from whenwhere.data.contexts import distinct_rows
 from whenwhere.data.event_types import GOAL, HAD, NEGATIVE, has_flag
 from whenwhere.data.log import NO_TIME, Catalogue, Log
 from whenwhere.data.ordering import Rows, take_rows
+from whenwhere.data.private_places import LEFT_PRIVATE, Extents, private_items
 from whenwhere.data.timelines import Spans, Timelines
 from whenwhere.util.arrays import Array, among, distinct, grouped, position_in_group, with_room
 from whenwhere.util.jit import kernel
@@ -24,13 +26,18 @@ class Uses(NamedTuple):
 class History:
     def __init__(self, log: Log, catalogue: Catalogue) -> None:
         self.n_users, self.n_items = catalogue.shape
-        self._catalogue = Catalogue._make(part.copy() for part in catalogue)
+        self._catalogue = Catalogue._make(
+            part.copy() for part in catalogue.with_room(*catalogue.shape)
+        )
         self._by_user = Timelines(log.user, log, self.n_users)
         self._by_item: Timelines[Uses] | None = None
         self._popularity = np.bincount(log.item, self._interest(log), self.n_items).astype(float)
         self._people = np.zeros(self.n_items, np.int32)
         self._count_people(np.arange(self.n_users), 1)
         self.latest = int(log.time.max(initial=NO_TIME))
+        self._extents: Extents | None = None
+        if log.has_place:
+            self._extend(self.by_user)
 
     @property
     def catalogue(self) -> Catalogue:
@@ -46,6 +53,25 @@ class History:
     def people(self) -> Array:
         """How many different users each item has had."""
         return self._people[: self.n_items]
+
+    @cached_property
+    def private(self) -> Array | None:
+        """Marks the items that only their one user may be offered. None if there are none."""
+        items = private_items(self.catalogue, self.people, self.popularity, self._extents)
+        marks = np.zeros(self.n_items, bool)
+        marks[items] = True
+        return marks if len(items) else None
+
+    @cached_property
+    def popular_from(self) -> int:
+        """The users that an item needs to be called popular.
+
+        That is enough to be among the top tenth of the used items, or among the top ten.
+        """
+        used = int(np.count_nonzero(self.people))
+        at_least = np.cumsum(np.bincount(self.people)[:0:-1])  # items, from the most users down
+        cut = len(at_least) - int(np.searchsorted(at_least, max(used // 10, 10)))
+        return max(cut, min(used // 30, 3), 1)  # in a large catalogue, one or two is obscure
 
     @property
     def by_user(self) -> Spans[Log]:
@@ -84,6 +110,12 @@ class History:
             return past
         return past.keep(lambda rows: self.has_flag(past.events.event[rows], HAD))
 
+    def liked(self, past: Spans[Log]) -> Spans[Log]:
+        """Without the events that are signs against their item."""
+        if not (self._catalogue.type_flags & NEGATIVE).any():
+            return past
+        return past.keep(lambda rows: ~self.has_flag(past.events.event[rows], NEGATIVE))
+
     def tokens_of(self, users: Array) -> Array:
         tokens = self._catalogue.user_tokens.take(users, axis=0)
         if tokens.size:
@@ -97,8 +129,13 @@ class History:
             self._people = with_room(self._people, n_items)
             self._by_user.grow(n_users)
             self.n_users, self.n_items = n_users, n_items
+            self._changed()
 
     def observe(self, log: Log) -> None:
+        """Follow an update: these events, and any attributes that were written before."""
+        self._changed()
+        if self._extents is not None or log.has_place:
+            self._extend(Spans(log, np.zeros(1, np.int64), np.array([log.size])))
         users = distinct(log.user)
         self._count_people(users, -1)
         self._by_user.add(log.user, log)
@@ -124,6 +161,10 @@ class History:
             self._by_item.remove(
                 distinct(items), since, lambda held, rows: one_to_one(held, rows, uses)
             )
+        self._changed()
+        if gone.has_place:
+            self._extents = None
+            self._extend(self.by_user)
         if self.latest in gone.time:
             events, start, stop = self.by_user
             self.latest = int(events.time[stop[stop > start] - 1].max(initial=NO_TIME))
@@ -133,7 +174,18 @@ class History:
         """Take out a user's attributes and events. Pass the events to `Scorer.forget`."""
         self._catalogue.user_tokens[user] = -1
         events, start, stop = self.by_user
-        return self.withdraw(events.take(np.arange(start[user], stop[user])))
+        own = events.take(np.arange(start[user], stop[user]))
+        if self.private is not None:
+            self._catalogue.item_access[own.item[self.private[own.item]]] |= LEFT_PRIVATE
+        return self.withdraw(own)
+
+    def _changed(self) -> None:
+        for derived in ("private", "popular_from"):
+            vars(self).pop(derived, None)
+
+    def _extend(self, spans: Spans[Log]) -> None:
+        self._extents = self._extents or Extents(self.n_items)
+        self._extents.extend(spans, self.n_items)
 
     def _interest(self, log: Log) -> Array:
         """The occasions that each row stands for, and 0 for a sign against its item."""

@@ -125,6 +125,10 @@ class Catalogue(NamedTuple):
     item_place: Array  # (items, 2) latitude and longitude; NaN where not known
     # (TYPE_SLOTS,) what each type of event means, by its code plus 1. See `event_types`.
     type_flags: Array = np.full(TYPE_SLOTS, 3, np.int8)
+    # The rest may be given with no rows, which `with_room` fills.
+    item_access: Array = np.empty(0, np.int8)  # see `private_places`
+    item_terms: Array = np.empty((0, 0), np.int32)  # (items, slots) of its text; see `item_text`
+    item_embedding: Array = np.empty((0, 0), np.float32)  # (items, width) of length 1, or zeros
 
     @staticmethod
     def bare(n_users: int, n_items: int) -> "Catalogue":
@@ -145,6 +149,9 @@ class Catalogue(NamedTuple):
             self.item_tokens[:n_items],
             self.item_place[:n_items],
             self.type_flags,
+            self.item_access[:n_items],
+            self.item_terms[:n_items],
+            self.item_embedding[:n_items],
         )
 
     def with_room(self, n_users: int, n_items: int) -> "Catalogue":
@@ -154,6 +161,9 @@ class Catalogue(NamedTuple):
             with_room(self.item_tokens, n_items, -1),
             with_room(self.item_place, n_items, np.nan),
             self.type_flags,
+            with_room(self.item_access, n_items),
+            with_room(self.item_terms, n_items, -1),
+            with_room(self.item_embedding, n_items),
         )
 
 

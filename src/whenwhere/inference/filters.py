@@ -43,6 +43,7 @@ def filters_for(
     if not (isinstance(repeats, bool | np.bool_) or only_repeats(query)):
         raise WhenwhereError(f"repeats must be True, False, 'only' or None, not {repeats!r}.")
     filters = Filters.of(len(users), bool(repeats), blocked)
+    filters = filters._replace(allows_private=query.allow is not None)
     if query.deny is None or not is_table(query.deny):
         return filters
     unread = dict.fromkeys(("time", "lat", "lon", "count"), "")

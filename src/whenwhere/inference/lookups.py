@@ -78,6 +78,12 @@ def km_squared(lat: float, lon: float, other_lat: float, other_lon: float, east:
 
 
 @inlined
+def flags_of(type_flags: Array, event: int) -> int:
+    """The flags of one event's type. See `event_types`."""
+    return int(type_flags[min(event + 1, len(type_flags) - 1)])
+
+
+@inlined
 def occasions_of(events: Log, row: int) -> float:
     """`Log.occasions` for one row."""
     return float(events.weight[row]) if events.time[row] == NO_TIME else 1.0

@@ -2,10 +2,16 @@
 
 import numpy as np
 
-from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer
+from whenwhere.data.history import History
+from whenwhere.inference.reasons import Reason
+from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer, was_used
 from whenwhere.inference.scorers.counting import Popularity
-from whenwhere.inference.typed_events import as_untyped, without_dislikes
+from whenwhere.inference.typed_events import as_untyped, denying_had, without_dislikes
+from whenwhere.inference.withholding import without_others_places
 from whenwhere.util.threads import in_blocks
+
+_CART_DEPTH, _FUSION_OFFSET = 40, 10
+_HABIT_VOTE = 0.4  # beside 1 for the cart, so that habits alone cannot reach the top ten
 
 
 def rank(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked:
@@ -15,13 +21,11 @@ def rank(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked
         return Ranked._make(np.empty((0, k), kind) for kind in (np.int32, np.float32, np.int8))
 
     def complete(some: Requests, their_filters: Filters) -> Ranked:
-        their_filters = without_dislikes(scorer.history, some, their_filters)
-        plain = as_untyped(scorer.history, some, their_filters)
-        ranked = scorer.rank(*((some, their_filters) if scorer.reads_types else plain), k)
-        short = (ranked.items[:, -1] < 0).nonzero()[0]
-        if len(short):
-            _top_up(scorer, ranked, short, plain[0].take(short), plain[1].take(short))
-        return ranked
+        history = scorer.history
+        their_filters = without_dislikes(history, some, their_filters)
+        their_filters = without_others_places(history, some, their_filters)
+        rank_them = _rank_for_cart if some.in_cart else _rank_and_fill
+        return _with_checked_reasons(history, some, rank_them(scorer, some, their_filters, k))
 
     block = scorer.block_size()
     if requests.size <= block:
@@ -34,6 +38,49 @@ def rank(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked
         block,
     )
     return Ranked._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+
+
+def _rank_and_fill(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked:
+    plain = as_untyped(scorer.history, requests, filters)
+    ranked = scorer.rank(*((requests, filters) if scorer.reads_types else plain), k)
+    short = (ranked.items[:, -1] < 0).nonzero()[0]
+    if len(short):
+        _top_up(scorer, ranked, short, plain[0].take(short), plain[1].take(short))
+    return ranked
+
+
+def _rank_for_cart(scorer: Scorer, request: Requests, filters: Filters, k: int) -> Ranked:
+    """For one request: what goes with the cart, reordered a little by the user's own habits."""
+    past, asked = request.past, request.asked.without("user")
+    cart = request._replace(asked=asked, past=past._replace(start=past.stop - request.in_cart))
+    if past.start[0] == cart.past.start[0]:
+        return _rank_and_fill(scorer, cart, filters, k)
+    depth = min(k + _CART_DEPTH, scorer.history.n_items)
+    by_habit = _rank_and_fill(scorer, request._replace(in_cart=0), filters, depth)
+    by_cart = _rank_and_fill(scorer, cart, denying_had(scorer.history, request, filters), depth)
+    # Reciprocal rank fusion. Where the cart says nothing and filler stands in, habits lead.
+    is_filler = np.isin(by_cart.reasons[0], [Reason.POPULAR, Reason.UNUSED])
+    vote = 1 / (_FUSION_OFFSET + np.arange(depth))
+    votes = np.append(np.where(is_filler, _HABIT_VOTE / 2, 1) * vote, _HABIT_VOTE * vote)
+    both = Ranked._make(np.append(*pair) for pair in zip(by_cart, by_habit, strict=True))
+    items, first, which = np.unique(both.items, return_index=True, return_inverse=True)
+    scores = np.bincount(which, votes * (both.items >= 0)).astype(np.float32)
+    best = np.argsort(-scores, kind="stable")[np.arange(k).clip(max=len(items) - 1)][None]
+    return Ranked(items[best], scores[best], both.reasons[first[best]])
+
+
+def _with_checked_reasons(history: History, requests: Requests, ranked: Ranked) -> Ranked:
+    """Takes back "popular" and "used before" wherever the log does not bear them out."""
+    items, reasons = ranked.items, ranked.reasons
+    if (claimed := reasons <= Reason.UNUSED).any():
+        people = history.people[items[claimed]]
+        unless = np.where(people > 0, Reason.AVAILABLE, Reason.UNUSED)
+        reasons[claimed] = np.where(people >= history.popular_from, Reason.POPULAR, unless)
+    if history.has_other_types:
+        had = history.had(requests.past)
+        only_seen = ~was_used(items, had.events.item, had.start, had.stop)
+        reasons[only_seen & (reasons == Reason.USED)] = Reason.NOTICED
+    return ranked
 
 
 def _top_up(

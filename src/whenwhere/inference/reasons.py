@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+POPULAR_THERE = 5  # different people who make an item popular near a place, in a context or lately
+
 
 class Reason(IntEnum):
     POPULAR = 0
@@ -24,6 +26,9 @@ class Reason(IntEnum):
     FOLLOWS = 17
     NEAR_USUAL = 18
     BY_ATTRIBUTES = 19
+    NOTICED = 20
+    SIMILAR_TEXT = 21
+    AVAILABLE = 22  # nothing more can truthfully be said
 
 
 # Those of the popular items that fill a list when the model has too few.
@@ -50,4 +55,7 @@ WORDS = {
     Reason.FOLLOWS: "often follows the last item",
     Reason.NEAR_USUAL: "near usual places",
     Reason.BY_ATTRIBUTES: "new, and its attributes fit",
+    Reason.NOTICED: "shown interest before",
+    Reason.SIMILAR_TEXT: "described like recent items",
+    Reason.AVAILABLE: "also available",
 }

@@ -19,6 +19,8 @@ class Requests(NamedTuple):
     asked: Log  # who asks (-1 if not known), when, where and in what context
     past: Spans[Log]  # the events of whoever asks
     tokens: Array  # (requests, slots) their attributes
+    # The last events of each past, which stand for the items in a cart. See `given_history`.
+    in_cart: int = 0
 
     @staticmethod
     def of(asked: Log, history: History) -> "Requests":
@@ -29,7 +31,9 @@ class Requests(NamedTuple):
         return self.asked.size
 
     def take(self, rows: Array | slice) -> "Requests":
-        return Requests(self.asked.take(rows), self.past.take(rows), self.tokens[rows])
+        return Requests(
+            self.asked.take(rows), self.past.take(rows), self.tokens[rows], self.in_cart
+        )
 
 
 class Filters(NamedTuple):
@@ -40,6 +44,7 @@ class Filters(NamedTuple):
     denied: Array  # `denied[start[n]:stop[n]]` are ruled out for request n alone
     start: Array
     stop: Array
+    allows_private: bool = False  # the caller has named the items, private ones among them
 
     @staticmethod
     def of(requests: int, repeats: bool, blocked: Array) -> "Filters":
@@ -105,9 +110,8 @@ def was_used(items: Array, past_items: Array, start: Array, stop: Array) -> Arra
 
 def with_repeats_marked(ranked: Ranked, past: Spans[Log], filters: Filters) -> Ranked:
     if filters.repeats:
-        ranked.reasons[was_used(ranked.items, past.events.item, past.start, past.stop)] = (
-            Reason.USED
-        )
+        used = was_used(ranked.items, past.events.item, past.start, past.stop)
+        ranked.reasons[used] = Reason.USED
     return ranked
 
 

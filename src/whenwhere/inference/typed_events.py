@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whenwhere.data.event_types import DISLIKE, NEGATIVE
+from whenwhere.data.event_types import DISLIKE
 from whenwhere.data.history import History
 from whenwhere.inference.scorer import Filters, Requests
 
@@ -22,10 +22,15 @@ def as_untyped(history: History, requests: Requests, filters: Filters) -> tuple[
     """The same requests for a scorer that takes every event as having had, and liked, its item."""
     if not history.has_other_types:
         return requests, filters
-    past = requests.past
-    if not filters.repeats:
-        had = history.had(past)
-        request, rows = had.flat()
-        filters = filters.denying(request, had.events.item[rows])._replace(repeats=True)
-    liked = past.keep(lambda rows: ~history.has_flag(past.events.event[rows], NEGATIVE))
-    return requests._replace(past=liked), filters
+    return requests._replace(past=history.liked(requests.past)), denying_had(
+        history, requests, filters
+    )
+
+
+def denying_had(history: History, requests: Requests, filters: Filters) -> Filters:
+    """The same filters, with what `repeats=False` rules out listed for each request."""
+    if filters.repeats:
+        return filters
+    had = history.had(requests.past)
+    request, rows = had.flat()
+    return filters.denying(request, had.events.item[rows])._replace(repeats=True)

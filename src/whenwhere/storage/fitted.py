@@ -62,6 +62,7 @@ class Fitted:
             require(
                 catalogue.shape == (len(names.users), len(names.items)),
                 catalogue.type_flags.shape == (TYPE_SLOTS,),
+                all(len(part) in (0, len(names.items)) for part in catalogue[-3:]),
                 catalogue.item_place.shape == (len(names.items), 2),
                 log.context.shape[1] == len(contexts),
                 all(len(column) == log.size for column in log),

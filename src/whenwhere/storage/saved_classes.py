@@ -15,6 +15,7 @@ SAVED = {
     "Catalogue": "data.log:Catalogue",
     "Field": "data.attributes:Field",
     "Fingerprint": "data.files:Fingerprint",
+    "ItemText": "data.item_text:ItemText",
     "Labels": "data.labels:Labels",
     "Layout": "data.layout:Layout",
     "ItemWeights": "inference.scorers.graph_filters:ItemWeights",

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from whenwhere.data.event_types import GOAL, NEGATIVE, has_flag
 from whenwhere.data.history import History
 from whenwhere.data.log import Log
 from whenwhere.data.splits import TRAIN, assign
@@ -58,6 +59,14 @@ def train(model: Model, data: Dataset, valid: Log | None, run: Run) -> Trained:
     return Trained(_run_through(model, data, run), {})
 
 
+def _shown(model: Model, data: Dataset) -> Dataset:
+    """Without signs against items, unless the model tells types of event apart."""
+    is_negative = has_flag(data.catalogue.type_flags, data.log.event, NEGATIVE)
+    if model.reads_types or not is_negative.any():
+        return data
+    return data._replace(log=data.log.take(~is_negative))
+
+
 def hold_out(log: Log, seed: int, share: float = 0.1) -> np.ndarray:
     """A mask of events to validate on: the latest, unless too few are of returning users."""
     held = assign(log, None, share, 0, seed) != TRAIN
@@ -72,13 +81,17 @@ def hold_out(log: Log, seed: int, share: float = 0.1) -> np.ndarray:
 def answerable(valid: Log, history: History, per_context: bool, run: Run) -> GroundTruth:
     """A sample of the held-out requests on which models can differ."""
     past = history.past(valid.user)
-    known = valid.take((past.stop > past.start) & (valid.item >= 0))
+    known = valid.take(
+        (past.stop > past.start) & (valid.item >= 0) & history.has_flag(valid.event, GOAL)
+    )
     if per_context:  # such a model must also answer requests that give no place
         hidden = run.rng().random(known.size) < 0.5
         known = Log.joined([known.take(~hidden), known.take(hidden).without("lat", "lon")])
     ground_truth = GroundTruth.of(known, "context" if per_context else "user")
     if not run.repeats:
-        ground_truth = ground_truth.keep_answers(~ground_truth.had_before(history.by_user))
+        ground_truth = ground_truth.keep_answers(
+            ~ground_truth.had_before(history.had(history.by_user))
+        )
     return ground_truth.sample(_MOST_REQUESTS, run.rng())
 
 
@@ -104,7 +117,7 @@ def select(model: Model, data: Dataset, valid: Log, run: Run) -> Trained | None:
     errors: list[dict[str, float]] = []
     try:
         with progress(f"Training {model.name}") as report:
-            for scorer in model.fit(data, replace(run, report=report)):
+            for scorer in model.fit(_shown(model, data), replace(run, report=report)):
                 scorer.attach(history)
                 curve.append(quality(scorer, ground_truth, run.repeats))
                 seconds.append(round(time.perf_counter() - started, 3))
@@ -144,7 +157,7 @@ def refit(model: Model, data: Dataset, run: Run, checkpoints: int | None) -> Sco
         return _run_through(model, data, run)
     try:
         with progress(f"Training {model.name} on all events") as report:
-            scorers = model.fit(data, run)
+            scorers = model.fit(_shown(model, data), run)
             for done in range(checkpoints):
                 last = next(scorers)
                 report((done + 1) / checkpoints)
@@ -158,7 +171,7 @@ def _run_through(model: Model, data: Dataset, run: Run) -> Scorer:
     last = None
     try:
         with progress(f"Training {model.name}") as report:
-            for last in model.fit(data, replace(run, report=report)):  # noqa: B007
+            for last in model.fit(_shown(model, data), replace(run, report=report)):  # noqa: B007
                 pass
     except KeyboardInterrupt:
         if last is None:

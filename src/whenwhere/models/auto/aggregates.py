@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from whenwhere.data.log import HOUR, Log
+from whenwhere.data.event_types import NEGATIVE
+from whenwhere.data.log import DAY, HOUR, NO_TIME, Log
 from whenwhere.data.timelines import Spans
 from whenwhere.inference.accumulator import FIRST, Accumulator, entry, find
 from whenwhere.inference.lookups import (
@@ -12,12 +13,14 @@ from whenwhere.inference.lookups import (
     bucket_around,
     fade,
     first_from,
+    flags_of,
     hour_of,
     hours_apart,
     km_squared,
     occasions_of,
     visible,
 )
+from whenwhere.models.auto.clock import Pauses, active_time
 from whenwhere.models.auto.event_index import EventLists
 from whenwhere.models.auto.feature_table import CROWD, OWN, PEER, TOKEN, TOKEN_GROUPS
 from whenwhere.util.arrays import Array
@@ -30,6 +33,7 @@ _SEEDS, _SEED_EVENTS = 40, 60
 _CLOSE_SEEDS, _CLOSE_EVENTS, _CLOSE_REACH = 5, 30, 3
 PEERS, _PEER_EVENTS = 50, 80
 _CELL_EVENTS, _CELL_ITEMS, _CONTEXT_EVENTS = 150, 300, 400
+_BASKET_ITEMS = 60
 _LONGEST_PAUSE = 168.0  # hours
 
 
@@ -40,22 +44,43 @@ class Request(NamedTuple):
     first: int  # the rows of its past
     last: int
     before: int  # only events earlier than this exist
-    now: float  # for the ages of the user's own events
-    latest: float  # the last event in the log, for the ages of the crowd's
+    latest: int  # what the log's clock shows
+    active: float  # the same, in active time
+    idle: float  # hours since the user's latest event, as `hours_between` counts them
+    is_cart: bool
     hour: float  # of the local week; NaN if not known
     lat: float
     lon: float
     east: float  # km in a degree of longitude
 
 
+@inlined
+def hours_ago(pauses: Pauses, at: Request, time: int) -> float:
+    """The age of one of the crowd's events, in active time."""
+    return max(at.active - active_time(pauses, time), 0.0) / HOUR
+
+
+@inlined
+def hours_between(pauses: Pauses, latest: int, earlier: int, later: int) -> float:
+    """The gap between two times of one user, in active time.
+
+    Up to a day counts even while the clock stands still. So a session keeps its shape, and a
+    request long after the log's end finds everything only a day older.
+    """
+    active = active_time(pauses, min(later, latest)) - active_time(pauses, min(earlier, latest))
+    beyond = min(max(float(later) - float(max(latest, earlier)), 0.0), DAY)
+    return max(active + beyond, min(float(later) - float(earlier), DAY)) / HOUR
+
+
 @inner
-def sum_own(past: Log, at: Request, context: Array, own: Accumulator) -> None:
+def sum_own(past: Log, pauses: Pauses, at: Request, context: Array, own: Accumulator) -> None:
     """Items enter `own` latest first."""
     steps, anchor, newer, active, basket = 0, -math.inf, 0.0, 0.0, 1
-    idle = (at.now - float(past.time[at.last - 1])) / HOUR + 0.2 if at.last > at.first else 0.0
+    idle, age = at.idle + 0.2, at.idle
     for row in range(at.last - 1, max(at.first, at.last - OWN_EVENTS) - 1, -1):
         sums, weight = own.sums[entry(own, past.item[row])], occasions_of(past, row)
-        age = (at.now - float(past.time[row])) / HOUR
+        if row + 1 < at.last and past.time[row] != past.time[row + 1]:
+            age += hours_between(pauses, at.latest, past.time[row], past.time[row + 1])
         # Habits fade with the user's activity and not with absence, so a long pause counts as a
         # short one.
         active, newer = active + min(age - newer, _LONGEST_PAUSE), age
@@ -72,6 +97,8 @@ def sum_own(past: Log, at: Request, context: Array, own: Accumulator) -> None:
         sums[OWN.visits] += 1
         sums[OWN.count] += weight
         weight = math.sqrt(weight)
+        sums[OWN.last_minutes] += weight * fade(age * 6)
+        sums[OWN.last_events] += weight * fade((at.last - 1 - row) / 2)
         sums[OWN.last_hours] += weight * fade(age / 12)
         sums[OWN.last_days] += weight * fade(age / 96)
         sums[OWN.last_weeks] += weight * fade(active / 600)
@@ -189,7 +216,7 @@ def sum_peers(
             if peer[PEER.seed] != seed + 1:
                 peer[PEER.seed] = seed + 1
                 peer[PEER.likeness] += weight
-            if seed < _CLOSE_SEEDS and stop - use <= _CLOSE_EVENTS:
+            if seed < _CLOSE_SEEDS and (at.is_cart or stop - use <= _CLOSE_EVENTS):
                 _sum_beside(
                     lists.by_user, at, uses.user[use], uses.time[use], own.keys[row], seed, sums
                 )
@@ -202,18 +229,19 @@ def sum_peers(
     for n in range(min(n_peers, PEERS)):
         start, stop = visible(lists.by_user, peers.keys[FIRST + chosen[n]], at.before)
         weight = (best[n] / best[0]) ** 1.5
-        for row in range(max(start, stop - _PEER_EVENTS), stop):
-            age, of_item = (
-                (at.latest - float(theirs.time[row])) / HOUR,
-                sums.sums[entry(sums, theirs.item[row])],
-            )
-            fresh = of_item[CROWD.last_peer] != n + 1  # a peer's repeats count for little
-            of_item[CROWD.last_peer] = n + 1
-            of_item[CROWD.peers] += weight * fresh
-            of_item[CROWD.peers_lately] += (
-                weight * (0.02 + fade(age / 1000)) * (1.0 if fresh else 0.2)
-            )
-            of_item[CROWD.peers_now] += weight * fade(age / 6)
+        first = max(start, stop - _PEER_EVENTS)
+        # Where people are counted, only a peer's latest event with an item is.
+        for row in range(stop - 1, first - 1, -1) if lists.counts_people else range(first, stop):
+            if flags_of(lists.type_flags, theirs.event[row]) & NEGATIVE:
+                continue
+            of_item = sums.sums[entry(sums, theirs.item[row])]
+            fresh = of_item[CROWD.last_peer] != n + 1
+            if fresh or not lists.counts_people:
+                age, of_item[CROWD.last_peer] = hours_ago(lists.pauses, at, theirs.time[row]), n + 1
+                of_item[CROWD.peers] += weight * fresh
+                lately = (0.02 + fade(age / 1000)) * (1.0 if fresh else 0.2)
+                of_item[CROWD.peers_lately] += weight * lately
+                of_item[CROWD.peers_now] += weight * fade(age / 6)
 
 
 @inlined
@@ -226,6 +254,16 @@ def _sum_beside(
     centre = first_from(theirs.time, start, stop, time)
     while centre + 1 < stop and theirs.time[centre + 1] == time and theirs.item[centre] != item:
         centre += 1
+    if at.is_cart and time != NO_TIME:
+        first, last = (
+            first_from(theirs.time, start, stop, time),
+            first_from(theirs.time, start, stop, time + 1),
+        )
+        for row in range(first, min(last, first + _BASKET_ITEMS)):
+            if theirs.item[row] != item:
+                sums.sums[entry(sums, theirs.item[row]), CROWD.same_basket] += (
+                    last - first
+                ) ** -0.5
     for row in range(max(start, centre - _CLOSE_REACH), min(stop, centre + _CLOSE_REACH + 1)):
         if theirs.item[row] != item:
             gap = abs(float(theirs.time[row]) - float(time)) / HOUR
@@ -248,7 +286,7 @@ def sum_nearby(lists: EventLists, at: Request, lat: float, lon: float, sums: Acc
         for row in range(max(start, stop - _CELL_EVENTS), stop):
             away = km_squared(lat, lon, events.lat[row], events.lon[row], at.east)
             if away < 4:
-                weight = 0.2 + 0.8 * fade((at.latest - float(events.time[row])) / HOUR / 3000)
+                weight = 0.2 + 0.8 * fade(hours_ago(lists.pauses, at, events.time[row]) / 3000)
                 apart, of_item = (
                     hours_apart(events.hour[row], at.hour, 24),
                     sums.sums[entry(sums, events.item[row])],

@@ -36,8 +36,9 @@ class Source(IntEnum):
 
 
 _QUOTAS = (200, 50, 25, 8, 60, 30, 20, 60, 50, 50)  # the most from each source, in that order
-_VISITOR_QUOTA = 150  # from each trending source, for someone with no events
-MOST = sum(_QUOTAS)
+_VISITOR_QUOTA = 120  # from each trending source, for someone with no events
+_CART_QUOTA = 120  # of items beside those in a cart, which leaves the own items' places free
+MOST = sum(_QUOTAS) + _CART_QUOTA
 _MANY_OWN = 20  # items; where users come back, this many leave less room for the other sources
 _PLAINLY_TRENDING = 400  # how far down the trending items the source of that name looks
 
@@ -55,17 +56,20 @@ def choose(
 ) -> int:
     """Append allowed items to `out[:size]`, barring each. Returns the new size."""
     own, others, placed = work.own, work.others, not math.isnan(at.lat)
+    given = size
     for row in range(FIRST, own.size[0]):
         work.merit[row - FIRST] = _own_merit(own.sums[row])
     size = _take(own.keys[FIRST : own.size[0]], _QUOTAS[0], blocked, work, out, size)
 
-    shrink = 3 if repeats and size >= _MANY_OWN else 1
+    shrink = 3 if repeats and size - given >= _MANY_OWN else 1
     for source in range(Source.PEERS.value, Source.TRENDING.value):
         for row in range(FIRST, others.size[0]):
             work.merit[row - FIRST] = _crowd_merit(source, others.sums[row])
         # With a place, what is nearby matters most. Without, it is near the user's last place.
         if source == Source.USED_NEARBY:
             quota = _QUOTAS[source] // (1 if placed else 2 * shrink)
+        elif source == Source.BESIDE_RECENT and at.is_cart:
+            quota = _CART_QUOTA
         else:
             quota = _QUOTAS[source] // (3 if placed else shrink)
         size = _take(others.keys[FIRST : others.size[0]], quota, blocked, work, out, size)
@@ -91,7 +95,7 @@ def _crowd_merit(source: int, sums: Array) -> float:
     if source == Source.PEERS:
         return sums[CROWD.peers_lately] + 0.2 * sums[CROWD.peers]
     if source == Source.BESIDE_RECENT:
-        return sums[CROWD.beside_recent] + sums[CROWD.beside_last]
+        return sums[CROWD.beside_recent] + sums[CROWD.beside_last] + sums[CROWD.same_basket]
     if source == Source.PEERS_JUST_NOW:
         return sums[CROWD.peers_now]
     if source == Source.USED_NEARBY:

@@ -8,13 +8,10 @@ meanings are part of the model format. To change a meaning, add a feature under 
 """
 
 from collections import namedtuple
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from whenwhere.util.arrays import Array
 
 
 class Feature(NamedTuple):
@@ -41,10 +38,12 @@ def _by_group(name: str, scale: float, meaning: str) -> list[Feature]:
 
 OWN_SUMS = [
     _sum("count", "All of them."),
+    _sum("last_minutes", "Fading over 10 minutes."),
     _sum("last_hours", "Fading over 12 hours."),
     _sum("last_days", "Fading over 4 days."),
     _sum("last_weeks", "Fading over 25 active days."),
     _sum("last_months", "Fading over 125 active days."),
+    _sum("last_events", "Fading over 2 events, even simultaneous ones."),
     _sum("last_few", "Fading over 4 steps."),
     _sum("last_dozens", "Fading over 40 steps."),
     _sum("at_hour", "Within about an hour of this time of day."),
@@ -74,6 +73,7 @@ CROWD_SUMS = [
     _sum("beside_recent", "Within 3 events of others' uses of the user's last 5 items."),
     _sum("beside_last", "Within 3 events of others' uses of the user's last item."),
     _sum("after_last", "Straight after others' uses of the user's last item."),
+    _sum("same_basket", "For a cart: in others' baskets beside its items."),
     _sum("crowd_here", "Within about 300 m of the request, or else of the user's last place."),
     _sum("crowd_near", "Within about 1 km of the same point."),
     _sum("crowd_here_at_hour", "Within about 400 m of it, near this time of day."),
@@ -122,6 +122,9 @@ PLACE = [
     Feature("placed", 1, "1 if the item has a position, listed or from its events."),
     Feature("distance", 20, "Kilometres from the request."),
     Feature("closeness", 1000, "1 at the request's position, fading over about 200 m."),
+    Feature("within_1km", 30, "The same, fading over about 1 km."),
+    Feature("within_4km", 100, "The same, fading over about 4 km."),
+    Feature("beyond_4km", 1, "Kilometres from the request, less 4."),
     Feature("from_last", 10, "Kilometres from the user's last place."),
     Feature("from_usual", 10, "Kilometres from the nearest of the user's latest 32 places."),
     Feature("among_usual", 20, "How much the user has been within about 700 m of the item."),
@@ -140,6 +143,7 @@ REQUEST = [
     Feature("user_events", 1, "The user's events."),
     Feature("user_variety", 10, "Different items per event."),
     Feature("user_idle", 1, "Hours since the user's latest event, up to 1,000."),
+    Feature("user_active", 100, "1 at the user's latest event, fading over a minute."),
     Feature("user_loyalty", 1, "`follows` plus `with_last`, summed over all items."),
     Feature("clock_known", 1, "1 if the request has a time."),
     Feature("hour", 1, "Local hours since 04:00."),
@@ -164,6 +168,48 @@ SECTIONS = {
     "Item attributes": ATTRIBUTES,
 }
 FEATURES = [feature for section in SECTIONS.values() for feature in section]
+TYPE_GROUPS = 5
+_TYPE_GROUPS = ["The commonest type", "The second", "The third", "Other types", "Negative types"]
+
+
+def _by_type(name: str, scale: float, meaning: str) -> list[Feature]:
+    return [
+        Feature(f"{name}_{n}", scale, f"{group}: {meaning}") for n, group in enumerate(_TYPE_GROUPS)
+    ]
+
+
+def _likeness(of: str) -> list[Feature]:
+    return [
+        Feature(f"{of}_lately", 100, "Squared cosines with the latest 16 items, the nth over n."),
+        Feature(f"{of}_overall", 5, "The sum of the cosines with them."),
+        Feature(f"{of}_best", 10, "The highest of those cosines."),
+        Feature(f"{of}_last", 10, "The cosine with the user's last item."),
+    ]
+
+
+# Groups that are worked out only for logs that have what they need. Each has a file of its own.
+EXTRAS = {
+    "types": [
+        *_by_type("of_type", 5, "the user's events with the item."),
+        *_by_type("of_type_lately", SUM_SCALE, "the same, fading over 4 events."),
+        *_by_type("item_last_was", 5, "1 if the user's latest event with the item is one."),
+        *_by_type("user_last_was", 5, "1 if the user's latest event of all is one."),
+        Feature("had_as_goal", 20, "1 if the user has had the item as the goal."),
+        Feature("events_ago", 1, "1 plus the user's events since the latest with the item."),
+        Feature("goals_ago", 1, "1 plus those of them that are goals."),
+        Feature("user_goals", 1, "The user's goal events, fading over 40 events."),
+        Feature("item_goals", 1, "Goals among the item's latest 40 events."),
+        Feature("item_goal_share", 30, "Their share of those events."),
+    ],
+    "text": _likeness("text"),
+    "embedding": _likeness("embedding"),
+    "profile": [
+        Feature(
+            "alike_users", 100, "The share of users with each of the user's attributes who had it."
+        ),
+        Feature("alike_lift", 3, "The logarithms of how much more that is than among all users."),
+    ],
+}
 # For each further model whose lists the ranker sees, under names such as `signal_0_rank`.
 SIGNAL = [
     Feature("rank", 250, "1 / (2 + the item's place in the model's list of 250)."),
@@ -189,14 +235,35 @@ OWN = _columns(
 CROWD = _columns("CrowdColumns", CROWD_SUMS, "listed_nearby", "last_peer")
 PEER = _columns("PeerColumns", [], "likeness", "seed")
 TOKEN = _columns("TokenColumns", [], "items", "lately", "at_hour", "last_few")
+TYPE = _columns("TypeColumns", EXTRAS["types"])
+PROFILE = _columns("ProfileColumns", EXTRAS["profile"])
+SIGNAL_PART = _columns("SignalColumns", SIGNAL)
+LIKENESS = _columns("LikenessColumns", [], "lately", "overall", "best", "last")
 N_FEATURES, N_OWN_SUMS, N_CROWD_SUMS = len(FEATURES), len(OWN_SUMS), len(CROWD_SUMS)
 
 
-def feature_names(n_signals: int) -> list[str]:
-    extra = [f"signal_{n}_{part.name}" for n in range(n_signals) for part in SIGNAL]
-    return [*F._fields, *extra]
+class FeatureLayout:
+    """The columns of one model's table of features: the usual ones, its extras and its signals."""
 
+    def __init__(self, extras: Sequence[str], n_signals: int) -> None:
+        groups = {name: EXTRAS[name] for name in extras}
+        for name in (f"signal_{n}" for n in range(n_signals)):
+            groups[name] = [part._replace(name=f"{name}_{part.name}") for part in SIGNAL]
+        features, self.extras, self.columns = list(FEATURES), extras, {}
+        for name, group in groups.items():
+            self.columns[name] = slice(len(features), len(features) + len(group))
+            features += group
+        self.names = [feature.name for feature in features]
+        self.index = {name: column for column, name in enumerate(self.names)}
+        self.scales = np.array([feature.scale for feature in features], np.float32)
 
-@cache
-def feature_scales(n_signals: int) -> Array:
-    return np.array([feature.scale for feature in FEATURES + SIGNAL * n_signals], np.float32)
+    @property
+    def from_the_crowd(self) -> list[int]:
+        """The columns that are 0 for an item that nobody has had."""
+        names = {feature.name for feature in CROWD_SUMS + ITEM} - {"item_alone", "tokens_returns"}
+        starts, ends = ("taste", "alike_", "item_goals"), ("_rank", "_score")
+        return [
+            column
+            for column, name in enumerate(self.names)
+            if name in names or name.startswith(starts) or name.endswith(ends)
+        ]

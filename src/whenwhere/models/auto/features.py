@@ -1,10 +1,6 @@
-"""Candidates and their features for requests. Training and serving both come through `collect`.
-
-`feature_table` says what each feature means.
-"""
+"""The features that every log has, in compiled code. `feature_table` says what each means."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,21 +8,21 @@ import numpy as np
 from whenwhere.data.geo import KM_PER_DEGREE
 from whenwhere.data.log import HOUR, NO_TIME, Log
 from whenwhere.data.timelines import Spans
-from whenwhere.inference.accumulator import FIRST, entry, find, reset
+from whenwhere.inference.accumulator import FIRST, Accumulator, entry, find, reset
 from whenwhere.inference.lookups import bell, fade, first_from, km_squared, visible
-from whenwhere.inference.scorer import Filters, Requests, Scorer
+from whenwhere.inference.scorer import Filters
 from whenwhere.models.auto import aggregates, candidates
-from whenwhere.models.auto.aggregates import Request
-from whenwhere.models.auto.event_index import EventIndex, EventLists, own_clock
+from whenwhere.models.auto.aggregates import Request, hours_ago
+from whenwhere.models.auto.clock import active_time, real_time
+from whenwhere.models.auto.event_index import EventLists
 from whenwhere.models.auto.feature_table import (
     N_CROWD_SUMS,
-    N_FEATURES,
     N_OWN_SUMS,
     OWN,
+    SIGNAL_PART,
     TOKEN,
     TOKEN_GROUPS,
     F,
-    feature_scales,
 )
 from whenwhere.models.auto.trends import HOUR_BINS, Trends
 from whenwhere.models.auto.workspace import (
@@ -39,8 +35,6 @@ from whenwhere.models.auto.workspace import (
 from whenwhere.util.arrays import Array
 from whenwhere.util.jit import inlined, inner, lean_kernel
 
-SIGNAL_DEPTH, _SIGNAL_CANDIDATES = 250, 80
-_ALL_ALLOWED = 400  # if no more items than this are allowed, every one is a candidate
 _ITEM_EVENTS = 40
 _WINDOWS = (3 * HOUR, 24 * HOUR, 168 * HOUR, 720 * HOUR)
 # Ages stop counting here, in hours. They grow with the log, and a ranker must not read that as a
@@ -56,80 +50,56 @@ class Candidates(NamedTuple):
     features: Array  # (candidates, features)
 
 
-def collect(
-    index: EventIndex,
-    signals: Sequence[Scorer],
-    requests: Requests,
-    filters: Filters,
-    before: Array,
-) -> Candidates:
-    """Only events earlier than `before` are read. The requests must share their trends."""
-    latest, boundary = index.clock(before)
-    assert (boundary == boundary[:1]).all()
-    trends, asked, n_items = (
-        index.trends(int(boundary.max(initial=0))),
-        requests.asked,
-        index.history.n_items,
-    )
-    # What a request says of the clock is no use in a log without one.
-    hours = np.where(latest == NO_TIME, np.nan, asked.hour_of_week())
-    listed = [signal.rank(requests, filters, min(SIGNAL_DEPTH, n_items)) for signal in signals]
-    given = [np.empty((requests.size, 0), np.int32)] + [
-        ranked.items[:, :_SIGNAL_CANDIDATES] for ranked in listed
-    ]
-    if n_items - np.count_nonzero(filters.blocked) <= _ALL_ALLOWED:
-        given.append(np.tile(np.flatnonzero(~filters.blocked).astype(np.int32), (requests.size, 1)))
-    extra = np.hstack(given)
-    room = requests.size * (candidates.MOST + extra.shape[1])
-    found = Candidates(
-        np.zeros(requests.size + 1, np.int64),
-        np.empty(room, np.int32),
-        np.empty((room, N_FEATURES + 3 * len(signals)), np.float32),
-    )
-    clocks = np.stack([before, own_clock(asked.time, latest), latest])
-    work = Workspace.of(n_items, index.vectors.shape[1])
-    _collect(index.lists, trends, asked, requests.past, clocks, hours, filters, extra, work, found)
-    items, features = found.items[: found.bounds[-1]], found.features[: found.bounds[-1]]
-    for n, ranked in enumerate(listed):
-        _describe_signal(found, ranked.items, ranked.scores, N_FEATURES + 3 * n, work)
-    features *= feature_scales(len(signals))
-    features += 1
-    return Candidates(found.bounds, items, np.log(features, out=features))
+class Circumstances(NamedTuple):
+    """What is worked out for each request before the compiled code runs."""
+
+    user: Array  # who is no peer
+    before: Array  # only events earlier than this exist
+    latest: Array  # what the log's clock shows then
+    hour: Array  # of the local week; NaN if not known
+    is_cart: bool
 
 
 @lean_kernel
-def _collect(
+def find_and_describe(
     lists: EventLists,
     trends: Trends,
     asked: Log,
     past: Spans[Log],
-    clocks: Array,
-    hours: Array,
+    circumstances: Circumstances,
     filters: Filters,
     extra: Array,
     work: Workspace,
     found: Candidates,
 ) -> None:
-    for n in range(len(hours)):
+    """Fill `found` with each request's row of `extra`, its other candidates, and their features."""
+    for n in range(len(extra)):
         first, last, lat = past.start[n], past.stop[n], float(asked.lat[n])
-        # A history given with the request may run past the log's end.
-        now = float(max(clocks[1, n], past.events.time[last - 1]) if last > first else clocks[1, n])
+        latest, idle = circumstances.latest[n], 0.0
+        own_latest = past.events.time[last - 1] if last > first else NO_TIME
+        if own_latest != NO_TIME and latest != NO_TIME:
+            now = max(asked.time[n], latest, own_latest)
+            idle = aggregates.hours_between(lists.pauses, latest, own_latest, now)
         at = Request(
-            asked.user[n] + 0,
+            int(circumstances.user[n]),
             first,
             last,
-            clocks[0, n],
-            now,
-            float(clocks[2, n]),
-            hours[n],
+            circumstances.before[n],
+            latest,
+            active_time(lists.pauses, latest),
+            idle,
+            circumstances.is_cart,
+            circumstances.hour[n],
             lat,
             float(asked.lon[n]),
             0.0,
         )
+        for window in range(len(_WINDOWS)):
+            work.windows[window] = real_time(lists.pauses, at.active - _WINDOWS[window])
         for accumulator in (work.own, work.others, work.peers, work.tokens):
             reset(accumulator)
         at = _facing_east(at, lat)
-        aggregates.sum_own(past.events, at, asked.context[n], work.own)
+        aggregates.sum_own(past.events, lists.pauses, at, asked.context[n], work.own)
         summarise_user(lists, past.events, at, work)
         at = _facing_east(at, float(work.places.lat[0]) if math.isnan(lat) else lat)
         aggregates.sum_tokens(work.own, lists.tokens, work.tokens)
@@ -175,7 +145,7 @@ def _collect(
             x = found.features[row]
             x[:] = 0
             _describe_own(found.items[row], at, work, x)
-            _describe_item(lists, found.items[row], at, work, x)
+            _describe_item(lists, found.items[row], at, own_latest, work, x)
             _describe_taste(lists, trends, found.items[row], at, work, x)
 
 
@@ -183,7 +153,18 @@ def _collect(
 def _facing_east(at: Request, lat: float) -> Request:
     east = KM_PER_DEGREE * math.cos(math.radians(lat))
     return Request(
-        at.user, at.first, at.last, at.before, at.now, at.latest, at.hour, at.lat, at.lon, east
+        at.user,
+        at.first,
+        at.last,
+        at.before,
+        at.latest,
+        at.active,
+        at.idle,
+        at.is_cart,
+        at.hour,
+        at.lat,
+        at.lon,
+        east,
     )
 
 
@@ -230,6 +211,7 @@ def _describe_own(item: int, at: Request, work: Workspace, x: Array) -> None:
             at.last - at.first,
             min(work.own.sums[FIRST, OWN.age], _OLD),
         )
+        x[F.user_active] = fade(at.idle * 60)
         x[F.user_loyalty] = totals[OWN.follows] + totals[OWN.with_last]
         x[F.user_variety] = (work.own.size[0] - FIRST) / totals[OWN.visits]
     if not math.isnan(at.hour):
@@ -241,20 +223,22 @@ def _describe_own(item: int, at: Request, work: Workspace, x: Array) -> None:
 
 
 @inlined
-def _describe_item(lists: EventLists, item: int, at: Request, work: Workspace, x: Array) -> None:
+def _describe_item(
+    lists: EventLists, item: int, at: Request, own_latest: int, work: Workspace, x: Array
+) -> None:
     events = lists.by_item.events
     start, stop = visible(lists.by_item, item, at.before)
     lat, lon = float(lists.place[item, 0]), float(lists.place[item, 1])
     x[F.events], x[F.unused] = stop - start, stop == start
     if stop > start:
-        x[F.item_idle] = min((at.latest - float(events.time[stop - 1])) / HOUR, _OLD)
-        x[F.item_age] = min((at.latest - float(events.time[start])) / HOUR, _OLD)
+        x[F.item_idle] = min(hours_ago(lists.pauses, at, events.time[stop - 1]), _OLD)
+        x[F.item_age] = min(hours_ago(lists.pauses, at, events.time[start]), _OLD)
         since = start
         for window in range(len(_WINDOWS) - 1, -1, -1):
-            since = first_from(events.time, since, stop, at.latest - _WINDOWS[window])
+            since = first_from(events.time, since, stop, work.windows[window])
             x[F.events_hour + window] = stop - since
         if work.own.size[0] > FIRST:
-            active = at.now - work.own.sums[FIRST, OWN.age] * HOUR
+            active = float(min(own_latest, at.latest))
             early = first_from(events.time, start, stop, active - _WINDOWS[3])
             x[F.events_in_users_time] = (
                 first_from(events.time, early, stop, active + _WINDOWS[3]) - early
@@ -266,7 +250,7 @@ def _describe_item(lists: EventLists, item: int, at: Request, work: Workspace, x
             fresh = not work.stamps[users[n] % USER_STAMPS]
             work.stamps[users[n] % USER_STAMPS] = True
             distinct += fresh
-            lately += fresh * fade((at.latest - float(times[n])) * (1e-3 / HOUR))
+            lately += fresh * fade(hours_ago(lists.pauses, at, times[n]) * 1e-3)
         for n in range(len(users)):
             work.stamps[users[n] % USER_STAMPS] = False
         x[F.distinct_share] = distinct / (stop - first)
@@ -284,6 +268,8 @@ def _describe_item(lists: EventLists, item: int, at: Request, work: Workspace, x
     if not math.isnan(at.lat):
         away = km_squared(at.lat, at.lon, lat, lon, at.east)
         x[F.distance], x[F.closeness] = math.sqrt(away), bell(away / 0.05)
+        x[F.within_1km], x[F.within_4km] = bell(away), bell(away / 16)
+        x[F.beyond_4km] = max(x[F.distance] - 4, 0)
     places = work.places
     if places.weight[0] > 0:
         nearest = math.inf
@@ -365,23 +351,20 @@ def _describe_taste(
 
 
 @lean_kernel
-def _describe_signal(
-    found: Candidates, items: Array, scores: Array, column: int, work: Workspace
+def describe_signal(
+    listed: Array, scores: Array, places: Accumulator, bounds: Array, items: Array, features: Array
 ) -> None:
     """Another model's rank and score for each candidate, and how far its own scores spread."""
-    for n in range(len(items)):
-        reset(work.peers)
-        listed = 0
-        while listed < items.shape[1] and items[n, listed] >= 0:
-            work.peers.sums[entry(work.peers, items[n, listed])][0] = listed + 1
-            listed += 1
-        for row in range(found.bounds[n], found.bounds[n + 1] if listed else 0):
-            place, lowest = (
-                int(work.peers.sums[find(work.peers, found.items[row])][0]),
-                scores[n, listed - 1],
-            )
-            spread = scores[n, min(4, listed - 1)] - lowest + 1e-9
-            found.features[row, column + 2] = spread / (abs(scores[n, 0]) + spread)
+    for n in range(len(listed)):
+        reset(places)
+        size = 0
+        while size < listed.shape[1] and listed[n, size] >= 0:
+            places.sums[entry(places, listed[n, size]), 0] = size + 1
+            size += 1
+        for row in range(bounds[n], bounds[n + 1] if size else 0):
+            place, lowest = int(places.sums[find(places, items[row]), 0]), scores[n, size - 1]
+            spread = scores[n, min(4, size - 1)] - lowest + 1e-9
+            features[row, SIGNAL_PART.spread] = spread / (abs(scores[n, 0]) + spread)
             if place:
-                found.features[row, column] = 1 / (place + 2)
-                found.features[row, column + 1] = (scores[n, place - 1] - lowest) / spread
+                features[row, SIGNAL_PART.rank] = 1 / (place + 2)
+                features[row, SIGNAL_PART.score] = (scores[n, place - 1] - lowest) / spread

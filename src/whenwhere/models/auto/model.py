@@ -14,14 +14,18 @@ from whenwhere.errors import WhenwhereError
 from whenwhere.inference.scorer import Scorer
 from whenwhere.model import Dataset, Ensemble, Model, Run, setting
 from whenwhere.models import configure
+from whenwhere.models.auto.collector import Collector
+from whenwhere.models.auto.crowd_events import PERIOD
 from whenwhere.models.auto.event_index import EventIndex
+from whenwhere.models.auto.feature_table import FeatureLayout
 from whenwhere.models.auto.scorer import AutoScorer
 from whenwhere.models.auto.training.rankers import Effort, learn_rankers
 from whenwhere.models.auto.training.stages import held_out_stages, item_directions, replay_stages
-from whenwhere.training.early_stopping import refit, train
-from whenwhere.util.notes import progress
+from whenwhere.models.auto.type_features import type_groups
+from whenwhere.training.early_stopping import K, answerable, quality, refit, train
+from whenwhere.util.notes import progress, say
 
-_TREND_REFRESHES = 100  # times that the trending pool is refreshed over the length of the log
+_HELD_OUT = 0.1  # of the events, to learn from where they cannot be replayed
 
 
 class Auto(Ensemble):
@@ -61,53 +65,71 @@ class Auto(Ensemble):
 
     def assemble(self, data: Dataset, valid: Log | None, run: Run) -> tuple[Scorer, dict[str, Any]]:
         log, rng = data.log.take(data.log.order()), run.rng()
-        data, step = data._replace(log=log), max(log.size // _TREND_REFRESHES, 1)
+        data = data._replace(log=log)
         further = [configure(name).suited(sum(data.catalogue.shape), run) for name in self.signals]
         for model in further:
             if model.needs_time and not log.has_time:
                 raise WhenwhereError(f"The signal {model.name} needs times, and this log has none.")
-        # A signal is fitted once, before the first cut. With one, only the log's last part is
-        # replayed.
+        # A signal is fitted once, before the first cut, so then only the last part is replayed.
         cuts = _cuts(log, (0.8,) if further else (0.25, 0.55, 0.8))
-        history = History(*data)
-        if valid is None and cuts:
-            models, earlier = further, data._replace(log=log.take(slice(cuts[0])))
-            trained = [
-                train(model, earlier, log.take(slice(cuts[0], None)), run) for model in models
-            ]
-            signals = [signal.scorer for signal in trained]
-            stages = replay_stages(
-                log, EventIndex(history, np.empty((0, 0)), step), cuts, signals, rng
-            )
-            facts: dict[str, Any] = {"learnt_by": "replay"}
+        history, groups = History(*data), type_groups(data)
+        replays = bool(cuts) and (valid is None or _comes_after(valid, history))
+        if replays:
+            is_held, models = np.arange(log.size) >= cuts[0], further
         else:
-            held, earlier = _held_out(data, valid, run.seed)
+            is_held = assign(log, "random", _HELD_OUT, 0, run.seed) != TRAIN
             models = [*_usual_signals(data, run), *further]
-            trained = [train(model, earlier, held, run) for model in models]
-            signals = [signal.scorer for signal in trained]
-            index = EventIndex(
-                History(*earlier), item_directions(earlier.log, data.catalogue.shape, rng), step
-            )
+        earlier, held = data._replace(log=log.take(~is_held)), log.take(is_held)
+        trained = [train(model, earlier, held, run) for model in models]
+        signals = [signal.scorer for signal in trained]
+        layout = FeatureLayout(_extras(data), len(signals))
+        if replays:
+            index = EventIndex(history, np.empty((0, 0)), PERIOD)
+            stages = replay_stages(log, Collector(index, signals, layout, groups), cuts, rng)
+        else:
+            vectors = item_directions(earlier.log, history, rng)
+            index = EventIndex(History(*earlier), vectors, PERIOD)
             varied = log.context.size > 0 or log.has_place or (log.has_time and run.repeats)
-            stages = held_out_stages(held, index, signals, varied) if held.size else []
-            facts = {"learnt_by": "held-out events"}
+            stages = held_out_stages(held, Collector(index, signals, layout, groups), varied)
+
         with progress("Learning to rank") as report:
-            rankers, quality = learn_rankers(
-                stages,
-                len(signals),
-                log.has_place,
-                Effort(self.requests, self.trees, self.passes),
-                replace(run, report=report),
+            effort = Effort(self.requests, self.trees, self.passes)
+            rankers, facts = learn_rankers(
+                stages, layout.names, effort, replace(run, report=report)
             )
-        del stages
+        step, pace = index.step, index.pace
+        del stages, index
         if earlier.log.size < log.size:
             signals = [
                 refit(model, data, run, signal.facts.get("checkpoint")) or signal.scorer
                 for model, signal in zip(models, trained, strict=True)
             ]
-        scorer = AutoScorer(rankers, signals, item_directions(log, data.catalogue.shape, rng), step)
+        vectors = item_directions(log, history, rng)
+        scorer = AutoScorer(rankers, signals, vectors, step, PERIOD, pace, layout.extras, groups)
         scorer.attach(history)
-        return scorer, facts | quality | {"signals": [model.name for model in models]}
+        if valid is not None and (truth := answerable(valid, history, replays, run)).size:
+            say(f"NDCG@{K} on the validation events: {quality(scorer, truth, run.repeats):.4f}.")
+        learnt_by = {"learnt_by": "replay" if replays else "held-out events"}
+        return scorer, learnt_by | facts | {"signals": [model.name for model in models]}
+
+
+def _extras(data: Dataset) -> list[str]:
+    """The optional groups of features that this log has the makings of."""
+    catalogue = data.catalogue
+    has = {
+        "types": (data.log.event >= 0).any(),
+        "text": (catalogue.item_terms >= 0).any(),
+        "embedding": catalogue.item_embedding.any(),
+        "profile": (catalogue.user_tokens >= 0).any(),
+    }
+    return [name for name, present in has.items() if present]
+
+
+def _comes_after(valid: Log, history: History) -> bool:
+    """Whether validation events mostly follow their users' others, and are not a random sample."""
+    events, start, stop = history.past(valid.user)
+    known = stop > start
+    return 2 * np.count_nonzero(valid.time[known] < events.time[stop[known] - 1]) <= known.sum()
 
 
 def _cuts(log: Log, shares: Sequence[float]) -> list[int]:
@@ -117,14 +139,6 @@ def _cuts(log: Log, shares: Sequence[float]) -> list[int]:
     """
     rows = np.searchsorted(log.time, log.time[(np.array(shares) * log.size).astype(np.int64)])
     return np.unique(rows).tolist() if rows[0] > shares[0] * log.size / 2 else []
-
-
-def _held_out(data: Dataset, valid: Log | None, seed: int) -> tuple[Log, Dataset]:
-    """The events to learn from, and the data without them."""
-    if valid is not None:
-        return valid.take((valid.user >= 0) & (valid.item >= 0)), data
-    held = assign(data.log, "random", 0.1, 0, seed) != TRAIN
-    return data.log.take(held), data._replace(log=data.log.take(~held))
 
 
 def _usual_signals(data: Dataset, run: Run) -> list[Model]:

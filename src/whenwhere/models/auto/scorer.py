@@ -1,48 +1,78 @@
 """Ranking a request's candidates with the ranker for its kind."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from whenwhere.data.history import History
-from whenwhere.data.log import Log
+from whenwhere.data.log import TYPE_SLOTS, Log
 from whenwhere.inference.lookups import NEVER
+from whenwhere.inference.own_reasons import with_own_reasons
 from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer, require
+from whenwhere.models.auto.clock import Pace
+from whenwhere.models.auto.collector import Collector
 from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.models.auto.explain import explain
-from whenwhere.models.auto.feature_table import feature_names
-from whenwhere.models.auto.features import Candidates, collect
+from whenwhere.models.auto.feature_table import TYPE_GROUPS, FeatureLayout
+from whenwhere.models.auto.features import Candidates
 from whenwhere.models.auto.ranker import Ranker
 from whenwhere.util.arrays import Array, offsets
 from whenwhere.util.jit import kernel
 from whenwhere.util.topk import best_of
 
-# A log has too few first events to teach a ranker about people with no history.
-_FOR_VISITORS = {"users": 0.6, "events": 0.2, "events_month": 0.2, "item_near_hour": 0.8}
-_FOR_VISITORS |= {"closeness": 0.8, "crowd_here": 0.2, "crowd_near": 0.3, "crowd_context": 0.4}
+# For people with no history, where the fit has learnt no ranker for them.
+VISITOR_RULE = {"users": 0.6, "events": 0.2, "events_month": 0.2, "item_near_hour": 0.8}
+VISITOR_RULE |= {"closeness": 0.8, "crowd_here": 0.2, "crowd_near": 0.3, "crowd_context": 0.4}
+_ENOUGH_PEOPLE = 5  # with this many users, two items' users say as much as their descriptions
 
 
-def kind_of(repeats: bool, place: bool) -> str:
-    return ("any" if repeats else "new") + "+where" * place
+class Kind(NamedTuple):
+    """A kind of request. Each has a ranker of its own."""
+
+    # "any" item or a "new" one for a known user, or anything for a "visitor" or for a "cart".
+    wanted: str
+    place: bool
+
+    @property
+    def name(self) -> str:
+        return self.wanted + "+where" * self.place
 
 
 @dataclass
 class AutoScorer(Scorer):
-    rankers: dict[str, Ranker]  # by `kind_of`; kinds without a place are always there
+    reads_types = True
+
+    rankers: dict[str, Ranker]  # by `Kind.name`; "any" and "new" are always there
     signals: list[Scorer]
+    # These four are the arguments of `EventIndex`. The defaults are those of formats 1 and 2.
     vectors: Array
-    step: int  # events between refreshes of the trending pool
+    step: int
+    period: int = 0
+    pace: Sequence[int] | None = None
+    extras: Sequence[str] = ()  # the optional groups of features that the rankers see
+    type_groups: Array = field(default_factory=lambda: np.zeros(TYPE_SLOTS, np.int8))
 
     def attach(self, history: History) -> None:
         super().attach(history)
-        require(self.step > 0, self.vectors.ndim == 2, {"any", "new"} <= {*self.rankers})
-        require(history.catalogue.item_tokens.min(initial=0) >= -1)
+        require(
+            self.step > 0 and self.period >= 0 and self.vectors.ndim == 2,
+            {"any", "new"} <= {*self.rankers},
+            history.catalogue.item_tokens.min(initial=0) >= -1,
+            self.type_groups.shape == (TYPE_SLOTS,),
+            0 <= self.type_groups.min() <= self.type_groups.max() < TYPE_GROUPS,
+        )
         for signal in self.signals:
             signal.attach(history)
-        self._for_visitors = Ranker.linear(_FOR_VISITORS)
-        for ranker in (*self.rankers.values(), self._for_visitors):
-            ranker.bind(feature_names(len(self.signals)))
-        self._index = EventIndex(history, self.vectors, self.step)
+        layout = FeatureLayout(self.extras, len(self.signals))
+        self._visitor_rule = Ranker.linear(VISITOR_RULE)
+        for ranker in (*self.rankers.values(), self._visitor_rule):
+            ranker.bind(layout.names)
+        pace = None if self.pace is None else Pace(*map(int, self.pace))
+        self._index = EventIndex(history, self.vectors, self.period, pace, self.step)
+        self.pace = list(self._index.pace)
+        self._collector = Collector(self._index, self.signals, layout, self.type_groups)
 
     def observe(self, log: Log) -> None:
         self._index.observe(log)
@@ -50,37 +80,60 @@ class AutoScorer(Scorer):
             signal.observe(log)
 
     def describe(self, role: str, codes: Array) -> None:
-        if role == "item":
-            self._index.describe()
+        self._index.describe()
         for signal in self.signals:
             signal.describe(role, codes)
 
     def withdraw(self, log: Log) -> None:
+        self._index.withdraw(log)
         for signal in self.signals:
             signal.withdraw(log)
-        self._index = EventIndex(self.history, self.vectors, self.step)
 
     def forget(self, user: int, events: Log) -> None:
+        self._index.withdraw(events)
         for signal in self.signals:
             signal.forget(user, events)
-        self._index = EventIndex(self.history, self.vectors, self.step)
 
     def block_size(self) -> int:
         return 64
 
     def rank(self, requests: Requests, filters: Filters, k: int) -> Ranked:
-        found = collect(self._index, self.signals, requests, filters, np.full(requests.size, NEVER))
-        anywhere = self.rankers[kind_of(filters.repeats, False)]
-        here = self.rankers.get(kind_of(filters.repeats, True), anywhere)
+        found = self._collector.collect(requests, filters, np.full(requests.size, NEVER))
         placed, known = ~np.isnan(requests.asked.lat), requests.past.stop > requests.past.start
-        choice, scores = known * (1 + placed), np.empty(len(found.items), np.float32)
+        choice, scores = 2 * known + placed, np.empty(len(found.items), np.float32)
         for chosen in (kinds := {*choice.tolist()}):
-            ranker, sizes = (self._for_visitors, anywhere, here)[chosen], np.diff(found.bounds)
+            wanted = "cart" if requests.in_cart else "any" if filters.repeats else "new"
+            ranker = self._ranker_for(Kind(wanted if chosen >= 2 else "visitor", bool(chosen % 2)))
+            sizes = np.diff(found.bounds)
             theirs = slice(None) if len(kinds) == 1 else np.repeat(choice == chosen, sizes)
             scores[theirs] = ranker.score(found.features[theirs], offsets(sizes[choice == chosen]))
         rows, best = best_rows(found, scores, k)
-        reasons = explain(found.features, rows.ravel()).reshape(rows.shape)
-        return Ranked(np.append(found.items, np.int32(-1))[rows], best, reasons)
+        items, reasons = np.append(found.items, np.int32(-1))[rows], np.zeros(rows.shape, np.int8)
+        if len(found.items):
+            layout = self._collector.layout
+            reasons = explain(self._index, layout, requests.asked, items, found.features[rows])
+        return with_own_reasons(self.history, requests, Ranked(items, best, reasons))
+
+    def _ranker_for(self, kind: Kind) -> Ranker:
+        """The nearest kind's, where the log had too few such requests to learn from."""
+        if kind.wanted == "visitor":
+            return self.rankers.get(kind.name, self._visitor_rule)
+        stand_in = Kind("new", kind.place).name if kind.wanted == "cart" else kind.wanted
+        return self.rankers.get(kind.name) or self.rankers.get(stand_in) or self.rankers["new"]
+
+    def similar(self, item: int) -> Array:
+        """By shared users. Text and embeddings stand in as far as either item has few users."""
+        catalogue, people = self.history.catalogue, self.history.people
+        described = []
+        if (catalogue.item_terms[item] >= 0).any():
+            described.append(self._index.text.cosines(item))
+        if catalogue.item_embedding[item].any():
+            described.append((catalogue.item_embedding @ catalogue.item_embedding[item]).clip(0))
+        if not described:
+            return super().similar(item)
+        fewest = np.minimum(people, people[item])
+        trust = fewest / (fewest + _ENOUGH_PEOPLE)
+        return trust * super().similar(item) + (1 - trust) * np.mean(described, axis=0) ** 2
 
 
 @kernel

@@ -5,29 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from whenwhere.data.history import History
-from whenwhere.data.log import NO_TIME, Log
+from whenwhere.data.log import NO_TIME
 from whenwhere.data.ordering import take_rows
+from whenwhere.models.auto.crowd_events import CrowdEvents
+from whenwhere.models.auto.nearby import ItemMap
 from whenwhere.util.arrays import Array
 
 HOUR_BINS = 12
 TRENDING_ITEMS = 2500
-
-
-class CrowdEvents(NamedTuple):
-    """The columns that requests read of other people's events."""
-
-    user: Array
-    item: Array
-    time: Array
-    hour: Array  # of the local week; NaN where the clock is not known
-    lat: Array
-    lon: Array
-    context: Array
-
-    @staticmethod
-    def of(log: Log) -> "CrowdEvents":
-        hour = log.hour_of_week().astype(np.float32)
-        return CrowdEvents(log.user, log.item, log.time, hour, log.lat, log.lon, log.context)
+_EMBEDDED_ITEMS = 12_500
 
 
 class Trends(NamedTuple):
@@ -37,6 +23,8 @@ class Trends(NamedTuple):
     token_share: Array  # (tokens,) the share of all use that is of items with the token
     token_hours: Array  # (tokens, HOUR_BINS), 1 where a token is as common as at other hours
     habits: Array  # (items, 3); see `_habits`
+    item_map: ItemMap
+    embedded: Array  # the items whose embeddings are searched: the trending, then the least used
 
 
 def trends_of(recent: CrowdEvents, history: History) -> Trends:
@@ -55,8 +43,22 @@ def trends_of(recent: CrowdEvents, history: History) -> Trends:
     place = catalogue.item_place.copy()
     seen = np.isnan(place[recent.item, 0]) & ~np.isnan(recent.lat)
     place[recent.item[seen]] = np.column_stack([recent.lat[seen], recent.lon[seen]])
-    arrays = trend[items], place[items], *_token_use(recent, trend, catalogue.item_tokens), habits
-    return Trends(items.astype(np.int32), *(array.astype(np.float32) for array in arrays))
+    described = np.flatnonzero(catalogue.item_embedding.any(axis=1))[::-1]  # the newest first
+    if len(described) > _EMBEDDED_ITEMS:
+        others = np.setdiff1d(described, items)[::-1]
+        others = others[np.argsort(trend[others], kind="stable")]
+        described = np.append(items, others)[:_EMBEDDED_ITEMS]
+    share, hours = _token_use(recent, trend, catalogue.item_tokens)
+    return Trends(
+        items.astype(np.int32),
+        trend[items].astype(np.float32),
+        place[items],
+        share.astype(np.float32),
+        hours.astype(np.float32),
+        habits.astype(np.float32),
+        ItemMap.of(place, trend),
+        described.astype(np.int32),
+    )
 
 
 def _token_use(recent: CrowdEvents, trend: Array, item_tokens: Array) -> tuple[Array, Array]:

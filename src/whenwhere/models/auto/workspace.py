@@ -45,6 +45,7 @@ class Workspace(NamedTuple):
     totals: Array  # `own`, summed over items
     taste: Taste
     places: Places
+    windows: Array  # the times at which the windows of `events_hour` and its like start
     barred: Array  # (items,) ruled out for this request, or chosen already
     stamps: Array  # to count distinct users by hash
     merit: Array  # with the three below, room for choosing the best of a list
@@ -62,6 +63,7 @@ class Workspace(NamedTuple):
             np.empty(len(OWN), np.float32),
             Taste._make(np.empty((3, width), np.float32)),
             Places._make(np.empty((4, _PLACES), np.float32)),
+            np.empty(4),
             np.zeros(n_items, bool),
             np.zeros(USER_STAMPS, bool),
             np.empty(_ROWS, np.float32),

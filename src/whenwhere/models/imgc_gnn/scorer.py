@@ -9,14 +9,14 @@ from whenwhere.data.log import Log
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.inference.accumulator import FIRST
 from whenwhere.inference.lookups import NEVER
-from whenwhere.inference.reasons import Reason
+from whenwhere.inference.own_reasons import with_own_reasons
+from whenwhere.inference.reasons import POPULAR_THERE, Reason
 from whenwhere.inference.scorer import (
     Filters,
     Ranked,
     Requests,
     Scorer,
     require,
-    with_repeats_marked,
 )
 from whenwhere.inference.scorers.fold_in import mapped
 from whenwhere.inference.scorers.vectors import Vectors, cosines
@@ -165,7 +165,7 @@ class ImgcGnnScorer(Scorer):
                 )
                 counted = self._parts.take(items, axis=1) + head.counts.T @ c.squash(sums).T
                 scores[row, items] = head.upper(counted, asking[row], len(items))
-                reasons[row, items] = _reasons(sums, parts[row], usual[row])
+                reasons[row, items] = _reasons(sums, usual[row])
             if past.stop[row] == past.start[row]:
                 scores[row] += self._popular[:n_items]
             if head.product:
@@ -202,24 +202,16 @@ class ImgcGnnScorer(Scorer):
         unused = self.history.popularity[items] == 0
         reasons[unused & (reasons == Reason.POPULAR)] = Reason.UNUSED
         reasons[unused & (reasons != Reason.UNUSED)] = Reason.BY_ATTRIBUTES
-        ranked = Ranked(items, best, reasons)
-        return ranked if self._index else with_repeats_marked(ranked, requests.past, filters)
+        return with_own_reasons(self.history, requests, Ranked(items, best, reasons))
 
     def similar(self, item: int) -> Array:
         return cosines(self._items[: self.history.n_items], item)
 
 
-def _reasons(sums: Array, parts: Array, usual: int) -> Array:
-    has_columns = bool((parts[2:] >= 0).any())
+def _reasons(sums: Array, usual: int) -> Array:
+    """What others' counts say of each item. `with_own_reasons` then adds the user's own."""
     statements = {
-        Reason.HERE_THIS_HOUR: (sums[:, c.CONTEXT] > 1.5) & (parts[0] >= 0) & (parts[1] >= 0),
-        Reason.HERE: sums[:, c.CELL] > 0,
-        Reason.THIS_CONTEXT: (sums[:, c.CONTEXT] > 0) & has_columns,
-        Reason.THIS_HOUR: sums[:, c.PERIOD] > 2,
-        Reason.OFTEN: sums[:, c.OWN] > 3,
-        Reason.USED: sums[:, c.OWN] > 0,
-        Reason.POPULAR_HERE: sums[:, c.OTHERS_CELL] > 1,
+        Reason.POPULAR_IN_CONTEXT: sums[:, c.OTHERS_CONTEXT] >= POPULAR_THERE,
         Reason.NEARBY: sums[:, c.OTHERS_CELL] + sums[:, c.NEAR] > 0,
-        Reason.POPULAR_IN_CONTEXT: sums[:, c.OTHERS_CONTEXT] > 1,
     }
     return np.select([*statements.values()], [*statements], usual)

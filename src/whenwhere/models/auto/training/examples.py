@@ -6,95 +6,51 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from whenwhere.inference.scorer import Filters
-from whenwhere.metrics.ground_truth import GroundTruth
-from whenwhere.models.auto.features import Candidates, collect
+from whenwhere.models.auto.feature_table import F
+from whenwhere.models.auto.features import Candidates
 from whenwhere.models.auto.ranker import Ranker
-from whenwhere.models.auto.training.stages import Stage, as_asked
+from whenwhere.models.auto.training.samples import Sample
 from whenwhere.util.arrays import Array, offsets
 from whenwhere.util.threads import in_blocks
 
 T = TypeVar("T")
 _BLOCK = 96
+_AS_NEW = 0.03  # the share of candidates
 _NEGATIVES = 16  # kept per request, about
 
 
-class Sample(NamedTuple):
-    """Some of a stage's requests, as they are asked for one kind of ranker."""
+def each_block(samples: Sequence[Sample], digest: Callable[[Candidates, Sample], T]) -> list[T]:
+    """Collect all requests' candidates on all cores, and keep only a digest of each block."""
+    blocks = []
+    for sample in samples:
+        boundary = sample.stage.collector.index.boundary(sample.before)
+        for group in (np.flatnonzero(boundary == value) for value in np.unique(boundary)):
+            blocks += [(sample, rows) for rows in np.array_split(group, len(group) // _BLOCK + 1)]
 
-    stage: Stage
-    ground_truth: GroundTruth
-    repeats: bool
+    def work(n: int, _: int) -> T:
+        block = blocks[n][0].take(blocks[n][1])
+        nothing = np.zeros(block.stage.history.n_items, bool)
+        filters = Filters.of(block.size, block.kind.wanted == "any", nothing)
+        users = block.ground_truth.asked.user
+        found = block.stage.collector.collect(block.requests(), filters, block.before, users)
+        return digest(found, block)
 
-    def part(self, keep: Array) -> "Sample":
-        return self._replace(
-            ground_truth=self.ground_truth.keep_answers(keep[self.ground_truth.request])
-        )
-
-
-def draw_samples(
-    stages: Sequence[Stage], repeats: bool, place: bool, most: int, rng: np.random.Generator
-) -> list[Sample]:
-    """Up to `most` requests of one kind, drawn by their weight."""
-    usable = [
-        (stage.repeated <= repeats)
-        & ~(place & np.isnan(stage.ground_truth.asked.lat[stage.ground_truth.request]))
-        for stage in stages
-    ]
-    tickets = [
-        np.where(
-            np.bincount(stage.ground_truth.request[mask], minlength=stage.ground_truth.size) > 0,
-            rng.exponential(size=stage.ground_truth.size) / stage.weight,
-            np.inf,
-        )
-        for stage, mask in zip(stages, usable, strict=True)
-    ]
-    ranked = np.sort(np.concatenate([*tickets, [np.inf]]))
-    limit = ranked[min(most, len(ranked) - 1)]
-    samples = []
-    for stage, mask, ticket in zip(stages, usable, tickets, strict=True):
-        ground_truth = stage.ground_truth.keep_answers(
-            mask & (ticket < limit)[stage.ground_truth.request]
-        )
-        if ground_truth.size:
-            asked = as_asked(ground_truth, stage.event_index.history, place, rng)
-            samples.append(Sample(stage, ground_truth._replace(asked=asked), repeats))
-    return samples
+    return in_blocks(work, len(blocks), 1) if blocks else []
 
 
-def each_block(
-    samples: Sequence[Sample], digest: Callable[[Candidates, GroundTruth], T]
-) -> list[T]:
-    """Examine all requests on all cores, and keep only a digest of each block of them."""
-    return [
-        result
-        for sample in samples
-        if sample.ground_truth.size
-        for result in _blocks_of(sample, digest)
-    ]
+def _pass_some_off_as_new(found: Candidates, block: Sample, rng: np.random.Generator) -> None:
+    """Erase what the crowd says of a few candidates, so that rankers learn about new items.
 
-
-def _blocks_of(sample: Sample, digest: Callable[[Candidates, GroundTruth], T]) -> list[T]:
-    stage, ground_truth = sample.stage, sample.ground_truth
-    requests, before = stage.requests(ground_truth.asked)
-    boundary = stage.event_index.clock(before)[1]
-    groups = [np.flatnonzero(boundary == value) for value in np.unique(boundary)]
-    blocks = [
-        block for group in groups for block in np.array_split(group, len(group) // _BLOCK + 1)
-    ]
-    nothing = np.zeros(stage.event_index.history.n_items, bool)
-
-    def work(index: int, _: int) -> T:
-        rows = blocks[index]
-        found = collect(
-            stage.event_index,
-            stage.signals,
-            requests.take(rows),
-            Filters.of(len(rows), sample.repeats, nothing),
-            before[rows],
-        )
-        return digest(found, ground_truth.take(rows))
-
-    return in_blocks(work, len(blocks), 1)
+    Only where an item's text or its distance can speak for it.
+    """
+    layout = block.stage.collector.layout
+    if not (block.kind.place or {"text", "embedding"} & {*layout.extras}):
+        return
+    rows = np.flatnonzero(rng.random(len(found.items)) < _AS_NEW)
+    rows = rows[found.features[rows, F.had] == 0]
+    found.features[np.ix_(rows, layout.from_the_crowd)] = 0
+    found.features[rows, F.unused] = np.log(2)
+    found.features[rows, F.item_returns] = found.features[rows, F.tokens_returns]
 
 
 class Examples(NamedTuple):
@@ -116,8 +72,10 @@ def gather(samples: Sequence[Sample], guide: Ranker | None, seed: int) -> Exampl
     The correction makes a softmax over the sample learn what one over all candidates would.
     """
 
-    def thin(found: Candidates, ground_truth: GroundTruth) -> tuple[Array, ...]:
-        sizes = np.diff(found.bounds)
+    def thin(found: Candidates, block: Sample) -> tuple[Array, ...]:
+        sizes, ground_truth = np.diff(found.bounds), block.ground_truth
+        rng = np.random.default_rng([seed, len(found.items), int(ground_truth.item.sum())])
+        _pass_some_off_as_new(found, block, rng)
         request = np.repeat(np.arange(len(sizes)), sizes)
         wanted = np.isin(
             request << 32 | found.items, ground_truth.request << 32 | ground_truth.item
@@ -135,7 +93,6 @@ def gather(samples: Sequence[Sample], guide: Ranker | None, seed: int) -> Exampl
             _NEGATIVES * np.sqrt(np.maximum(n_wanted, 1))[request] * (2 if guide is None else 1)
         )
         chance = np.minimum(budget * (0.8 * share + 0.2 / sizes[request]), 1)
-        rng = np.random.default_rng([seed, len(request), int(ground_truth.item.sum())])
         keep = (wanted | (rng.random(len(request)) < chance)) & (
             (n_wanted > 0) & (n_wanted < sizes)
         )[request]

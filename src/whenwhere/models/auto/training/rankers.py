@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whenwhere.metrics.ground_truth import GroundTruth
 from whenwhere.model import Run
-from whenwhere.models.auto.feature_table import feature_names
 from whenwhere.models.auto.features import Candidates
 from whenwhere.models.auto.ranker import Ranker
-from whenwhere.models.auto.scorer import best_rows, kind_of
+from whenwhere.models.auto.scorer import Kind, best_rows
 from whenwhere.models.auto.training.boosting import boost, learn_linear
-from whenwhere.models.auto.training.examples import Sample, draw_samples, each_block, gather
+from whenwhere.models.auto.training.examples import each_block, gather
 from whenwhere.models.auto.training.network import learn_network
+from whenwhere.models.auto.training.samples import Sample, draw_samples
 from whenwhere.models.auto.training.stages import Stage
 from whenwhere.training.early_stopping import K
 from whenwhere.util.arrays import Array
@@ -46,6 +45,7 @@ GOOD_RULE = {
 GOOD_RULE |= {
     "crowd_here": 0.5,
     "closeness": 0.6,
+    "within_4km": 0.6,
     "crowd_context": 0.2,
     "peers": 0.5,
     "beside_recent": 0.2,
@@ -60,44 +60,52 @@ class Effort(NamedTuple):
     trees: int
     passes: int
 
-    def with_place(self) -> "Effort":
-        """A place narrows the choice so far that fewer requests and trees do as well."""
-        return self._replace(requests=self.requests // 5 + _FEWEST * 4, trees=self.trees // 2)
+    def for_kind(self, kind: Kind) -> "Effort":
+        """A place narrows the choice, and a visitor or a cart brings little to go by."""
+        share = (1 / 2 if kind.place else 1) if kind.wanted in ("any", "new") else 1 / 8
+        trees = self.trees if share == 1 else self.trees // 2
+        return self._replace(
+            requests=int(self.requests * share) + (share < 1) * 4 * _FEWEST, trees=trees
+        )
 
 
 def learn_rankers(
-    stages: Sequence[Stage], n_signals: int, has_place: bool, effort: Effort, run: Run
+    stages: Sequence[Stage], names: list[str], effort: Effort, run: Run
 ) -> tuple[dict[str, Ranker], dict[str, Any]]:
-    """The rankers by kind, and facts about their quality on requests that they
-    did not learn from.
-    """
-    names, rng = feature_names(n_signals), run.rng()
-    rule = Ranker.linear(GOOD_RULE).bind(names)
+    """The rankers by kind, and facts about their quality on requests that they never saw."""
+    rng, usual = run.rng(), Kind("any" if run.repeats else "new", False)
+    # With a goal, "any" differs from "new" even where nobody has the goal twice.
+    with_repeats = run.repeats or any(stage.history.has_other_types for stage in stages)
+    has_place = any(
+        stage.ground_truth.asked.has_place or not np.isnan(stage.venues).all() for stage in stages
+    )
+    places = (False, True)[: 1 + has_place]
     kinds = [
-        (repeats, place)
-        for repeats in (False, True)[: 1 + run.repeats]
-        for place in (False, True)[: 1 + has_place]
+        Kind(wanted, place) for wanted in ("new", "any")[: 1 + with_repeats] for place in places
     ]
+    kinds += [*(Kind("visitor", place) for place in places), Kind("cart", False)]
     rankers, facts = {}, {}
-    for done, (repeats, place) in enumerate(kinds, 1):
-        own = effort.with_place() if place else effort
-        samples = draw_samples(stages, repeats, place, own.requests, rng)
-        held = [rng.random(sample.ground_truth.size) < _HELD_OUT for sample in samples]
-        held_out = [sample.part(mask) for sample, mask in zip(samples, held, strict=True)]
-        samples = [sample.part(~mask) for sample, mask in zip(samples, held, strict=True)]
-        learnt = _learn(samples, held_out, names, own, run.seed, rng)
-        rankers[kind_of(repeats, place)] = learnt or rule
-        if (repeats, place) == (run.repeats, False) and learnt is None:
+    for done, kind in enumerate(kinds, 1):
+        own = effort.for_kind(kind)
+        samples = draw_samples(stages, kind, own.requests, rng)
+        held = [rng.random(sample.size) < _HELD_OUT for sample in samples]
+        held_out = [sample.take(mask) for sample, mask in zip(samples, held, strict=True)]
+        samples = [sample.take(~mask) for sample, mask in zip(samples, held, strict=True)]
+        if learnt := _learn(samples, held_out, names, own, run.seed, rng):
+            rankers[kind.name] = learnt
+        elif kind.wanted in ("any", "new"):
+            rankers[kind.name] = Ranker.linear(GOOD_RULE)
+        if kind == usual and learnt:
+            facts = _compare(learnt, held_out, names)
+        elif kind == usual:
             say(
                 "This log is too small to learn a ranker from, so auto uses a fixed rule: own "
                 "habits, then nearby, then similar users."
             )
             facts = {"learnt_by": "a fixed rule"}
-        elif (repeats, place) == (run.repeats, False):
-            facts = _compare(rankers[kind_of(repeats, place)], held_out, names)
         run.report(done / len(kinds))
-    for place in (False, True)[: 1 + has_place]:
-        rankers.setdefault(kind_of(True, place), rankers[kind_of(False, place)])
+    for place in places:
+        rankers.setdefault(Kind("any", place).name, rankers[Kind("new", place).name])
     return rankers, facts
 
 
@@ -109,11 +117,11 @@ def _learn(
     seed: int,
     rng: np.random.Generator,
 ) -> Ranker | None:
-    total = sum(sample.ground_truth.size for sample in samples)
+    total = sum(sample.size for sample in samples)
     if total < _FEWEST:
         return None
     pilot = gather(
-        [sample.part(rng.random(sample.ground_truth.size) < _PILOT / total) for sample in samples],
+        [sample.take(rng.random(sample.size) < _PILOT / total) for sample in samples],
         None,
         seed,
     )
@@ -145,13 +153,13 @@ def _compare(ranker: Ranker, held_out: Sequence[Sample], names: list[str]) -> di
     }
     rankers = [ranker, *(Ranker.linear(weights).bind(names) for weights in rules.values())]
 
-    def grade(found: Candidates, ground_truth: GroundTruth) -> Array:
+    def grade(found: Candidates, block: Sample) -> Array:
         items = np.append(found.items, -1)
         lists = (
             items[best_rows(found, each.score(found.features, found.bounds), K)[0]]
             for each in rankers
         )
-        return np.column_stack([ground_truth.grade(listed, K)["ndcg"] for listed in lists])
+        return np.column_stack([block.ground_truth.grade(listed, K)["ndcg"] for listed in lists])
 
     own, *theirs = np.vstack(each_block(held_out, grade)).mean(axis=0).tolist()
     return {

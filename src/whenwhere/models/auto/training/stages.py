@@ -1,134 +1,106 @@
-"""The situations that the ranker learns from: requests, their answers, and what was known then."""
+"""The situations that the rankers learn from: requests, their answers, and what was known then."""
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from whenwhere.data.geo import displaced
+from whenwhere.data.event_types import GOAL, HAD, NEGATIVE
 from whenwhere.data.history import History
-from whenwhere.data.log import NO_OFFSET, Log
+from whenwhere.data.log import Log
+from whenwhere.data.timelines import Spans
 from whenwhere.graphs.bipartite import Edges, normalised, truncated_svd
 from whenwhere.inference.lookups import NEVER, first_from
-from whenwhere.inference.scorer import Requests, Scorer
 from whenwhere.metrics.ground_truth import GroundTruth
-from whenwhere.models.auto.event_index import EventIndex
+from whenwhere.models.auto.collector import Collector
 from whenwhere.util.arrays import Array, unit_rows
 from whenwhere.util.jit import kernel
 
 _WIDTH = 48
-_WITHOUT_CLOCK = 0.1  # the share of requests that are taught as if they gave no time
+_ONE_SPOT = 0.01  # degrees of spread within which an item's events are all at one venue
 
 
 class Stage(NamedTuple):
-    event_index: EventIndex
-    signals: Sequence[Scorer]
+    collector: Collector
     ground_truth: GroundTruth
     repeated: Array  # which of the wanted items their user had had
     weight: Array  # how much each request is worth learning from
     replayed: bool  # whether each request sees only what came before it
+    venues: Array  # see `venue_positions`
 
-    def requests(self, asked: Log) -> tuple[Requests, Array]:
-        """The requests, and the cut-off of each."""
-        requests = Requests.of(asked, self.event_index.history)
-        if not self.replayed:
-            return requests, np.full(asked.size, NEVER)
-        events, start, stop = requests.past
-        past = requests.past._replace(stop=_cut(events.time, start, stop, asked.time))
-        return requests._replace(past=past), asked.time
+    @property
+    def history(self) -> History:
+        return self.collector.index.history
+
+    def cut_offs(self, asked: Log) -> Array:
+        return asked.time if self.replayed else np.full(asked.size, NEVER)
+
+    def past(self, users: Array, before: Array) -> Spans[Log]:
+        past = self.history.past(users)
+        return past._replace(stop=_cut(past.events.time, past.start, past.stop, before))
 
 
 @kernel
 def _cut(times: Array, start: Array, stop: Array, before: Array) -> Array:
-    return np.array([first_from(times, start[n], stop[n], before[n]) for n in range(len(start))])
+    cuts = np.empty_like(stop)
+    for n in range(len(start)):
+        cuts[n] = first_from(times, start[n], stop[n], before[n])
+    return cuts
 
 
-def item_directions(log: Log, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+def item_directions(log: Log, history: History, rng: np.random.Generator) -> Array:
     """Unit vectors from the graph's spectrum: items near each other have the same kind of users."""
-    _, values, vectors = truncated_svd(
-        normalised(Edges.of(log, *shape).matrix()), _WIDTH, rng, passes=5
-    )
+    liked = log.take(~history.has_flag(log.event, NEGATIVE))
+    graph = normalised(Edges.of(liked, history.n_users, history.n_items).matrix())
+    _, values, vectors = truncated_svd(graph, _WIDTH, rng, passes=5)
     return np.ascontiguousarray(unit_rows(vectors * values**2), np.float32)
 
 
+def venue_positions(log: Log, listed: Array) -> Array:
+    """(items, 2) where people go to use each item; NaN if it is not that kind of item.
+
+    Where no table lists positions, items are venues if different users' events with the same item
+    mostly lie at one spot.
+    """
+    if not log.has_place or not np.isnan(listed).all():
+        return listed
+    log = log.take(~np.isnan(log.lat))
+    places = np.column_stack([log.lat, log.lon])
+    venues = listed.copy()
+    venues[log.item] = places
+    last_user = np.zeros(len(listed), np.int32)
+    last_user[log.item] = log.user
+    is_there = (np.abs(places - venues[log.item]) < _ONE_SPOT).all(axis=1)
+    others = is_there[log.user != last_user[log.item]]
+    return venues if len(others) and others.mean() > 0.8 else listed
+
+
 def replay_stages(
-    log: Log,
-    index: EventIndex,
-    cuts: Sequence[int],
-    signals: Sequence[Scorer],
-    rng: np.random.Generator,
+    log: Log, collector: Collector, cuts: Sequence[int], rng: np.random.Generator
 ) -> list[Stage]:
     """A stage from each cut of a time-ordered log to the next, with vectors from before its cut."""
-    stages = []
+    stages, history = [], collector.index.history
+    venues = venue_positions(log, history.catalogue.item_place)
+    is_goal, is_had = (history.has_flag(log.event, flag) for flag in (GOAL, HAD))
     for start, stop in zip(cuts, [*cuts[1:], log.size], strict=True):
-        ground_truth = GroundTruth.of(log.take(slice(start, stop)), "moment")
-        view = copy.copy(index)
-        view.vectors = item_directions(log.take(slice(start)), index.history.catalogue.shape, rng)
+        truth = GroundTruth.of(log.take(start + np.flatnonzero(is_goal[start:stop])), "moment")
+        index = copy.copy(collector.index)
+        index.vectors = item_directions(log.take(slice(start)), history, rng)
+        repeated = truth.had_earlier(log.take(np.flatnonzero(is_had[:stop])))
         # Late requests are the most like those to come.
-        weight = (np.searchsorted(log.time, ground_truth.asked.time) / log.size) ** 3
-        stages.append(
-            Stage(
-                view,
-                signals,
-                ground_truth,
-                ground_truth.had_earlier(log.take(slice(stop))),
-                weight,
-                True,
-            )
-        )
+        weight = (np.searchsorted(log.time, truth.asked.time) / log.size) ** 3
+        stages.append(Stage(replace(collector, index=index), truth, repeated, weight, True, venues))
     return stages
 
 
-def held_out_stages(
-    held: Log, index: EventIndex, signals: Sequence[Scorer], per_context: bool
-) -> list[Stage]:
-    stages = []
+def held_out_stages(held: Log, collector: Collector, per_context: bool) -> list[Stage]:
+    stages, history = [], collector.index.history
+    venues = venue_positions(held, history.catalogue.item_place)
     for per in ("user", "context")[: 1 + per_context]:
-        ground_truth = GroundTruth.of(held, per)
-        repeated = ground_truth.had_before(index.history.by_user)
-        stages.append(
-            Stage(
-                index,
-                signals,
-                ground_truth,
-                repeated,
-                np.full(ground_truth.size, 1 / ground_truth.size),
-                False,
-            )
-        )
+        truth = GroundTruth.of(held.take(history.has_flag(held.event, GOAL)), per)
+        repeated = truth.had_before(history.had(history.by_user))
+        weight = np.full(truth.size, 1 / max(truth.size, 1))
+        stages.append(Stage(collector, truth, repeated, weight, False, venues))
     return stages
-
-
-def as_asked(
-    ground_truth: GroundTruth, history: History, place: bool, rng: np.random.Generator
-) -> Log:
-    """The moments of logged events, made to look like real requests.
-
-    A logged position is often the venue's own, or the centre of its cell, while a request comes
-    from somewhere near. So every position is moved, some of them starting from the venue.
-    """
-    asked, size = ground_truth.asked, ground_truth.size
-    asked = asked._replace(
-        offset=np.where(rng.random(size) < _WITHOUT_CLOCK, np.int32(NO_OFFSET), asked.offset),
-        context=np.where(rng.random((size, 1)) < _WITHOUT_CLOCK, np.int32(-1), asked.context),
-    )
-    if not place:
-        return asked.without("lat", "lon")
-    venue = history.catalogue.item_place[
-        ground_truth.item[np.searchsorted(ground_truth.request, np.arange(size))]
-    ]
-    # Only where the event was at the item: an app, or a shop that delivers, is used from afar.
-    at_venue = (np.abs(venue - np.column_stack([asked.lat, asked.lon])) < 0.01).all(axis=1) & (
-        rng.random(size) < 0.4
-    )
-    km = np.where(
-        at_venue, rng.rayleigh(0.1, size), np.exp(rng.uniform(np.log(0.01), np.log(0.25), size))
-    )
-    lat, lon = displaced(
-        np.where(at_venue, venue[:, 0], asked.lat),
-        np.where(at_venue, venue[:, 1], asked.lon),
-        km,
-        rng,
-    )
-    return asked._replace(lat=lat, lon=lon)
