@@ -34,6 +34,14 @@ QUICK |= dict.fromkeys(["svdpp", "ngcf", "gc-mc", "ggrm", "dgcf", "sgl"], _BRIEF
 QUICK |= dict.fromkeys(["neumf", "mmcf", "mb-gmn"], _BRIEF | {"patience": 0, "epochs": 12})
 
 
+def private_places(log):
+    """The owner of each item that has three or more events, all by one user."""
+    visitors = {}
+    for user, item in log.select("user", "item").rows():
+        visitors.setdefault(item, []).append(user)
+    return {item: users[0] for item, users in visitors.items() if users[2:] and len({*users}) == 1}
+
+
 @pytest.fixture(autouse=True)
 def notes_on_stderr(monkeypatch):
     """As in a program that has not configured logging, which pytest has."""

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from conftest import QUICK
+from conftest import QUICK, private_places
 from polars.testing import assert_frame_equal
 
 import whenwhere as ww
@@ -47,7 +47,7 @@ def test_saving_changes_nothing(name, saved, fitted, parts, requests, tmp_path):
 def test_single_and_batch_agree(name, fitted, requests, repeats):
     recommender = fitted(name)
     batch = recommender.recommend_many(requests, 8, repeats=repeats)
-    assert batch.columns == ["request", "user", "rank", "item", "score"]
+    assert batch.columns == ["request", "user", "rank", "item", "score", "reason"]
     for n, row in enumerate(requests.to_dicts()):
         single = recommender.recommend(
             row["user"], 8, at=row["time"], lat=row["lat"], lon=row["lon"], repeats=repeats
@@ -66,18 +66,24 @@ def test_no_requests_give_no_lists(name, fitted, requests):
 def test_filters_hold(name, fitted, parts):
     recommender = fitted(name)
     had = {*parts.train.to_polars().filter(user="u1")["item"]}
-    catalogue = {*recommender.items}
+    private = private_places(parts.train.to_polars())
+
+    def offered_to(user):
+        return {item for item in recommender.items if private.get(item, user) == user}
+
     first, second, third = recommender.recommend("u1", 3, repeats=False)["item"]
     recommender.retire([first])
     rest = recommender.recommend("u1", 1000, repeats=False, deny=[second, "no such item"])["item"]
-    assert sorted(rest) == sorted(catalogue - had - {first, second})
+    assert sorted(rest) == sorted(offered_to("u1") - had - {first, second})
     allowed = recommender.recommend(
         "u1", 5, repeats=False, allow=[first, third, min(had), "no such item"]
     )
     assert allowed["item"].to_list() == [third]
     pairs = pl.DataFrame({"user": ["u1", "stranger"], "item": [second, third]})
     lists = recommender.recommend_many(["u1", "stranger", "u2"], 1000, repeats=True, deny=pairs)
-    missing = [catalogue - {*lists.filter(request=n)["item"]} - {first} for n in range(3)]
+    missing = [
+        offered_to(user) ^ {*lists.filter(user=user)["item"]} for user in ("u1", "stranger", "u2")
+    ]
     assert missing == [{second}, {third}, set()]
 
 

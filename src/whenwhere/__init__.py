@@ -23,6 +23,8 @@ _HOMES = {
     "register_model": "models",
     "evaluate": "experiments.evaluation",
     "fit": "recommender.fitting",
+    "generate_shop": "data.synthetic_shop",
+    "Query": "inference.query",
     "generate": "data.synthetic",
     "k_core": "data.splits",
     "load": "recommender.changing",

@@ -11,6 +11,7 @@ from whenwhere.cli.options import (
     AsJson,
     Choice,
     Device,
+    Goal,
     Length,
     Ray,
     Repeats,
@@ -49,6 +50,7 @@ class Measuring:
         str | None, Option(help="One request per user, context or moment; or replay.")
     ] = None
     repeats: Repeats = None
+    goal: Goal = None
     place: Annotated[bool, Option(help="Give requests their place.")] = True
     requests: Annotated[
         int | None, Option(min=1, help="Ask only this many. Default: 3,000 for replay, else all.")

@@ -47,7 +47,8 @@ def compare(
         output: A folder for the results. Runs that it already holds are not repeated.
         ray: The address of a Ray cluster to run on.
         isolate: Give each run its own process, which survives and measures its use of memory.
-        protocol: Fields of `Protocol`: split, valid, test, core, k, per, repeats, place, requests.
+        protocol: Fields of `Protocol`: split, valid, test, core, k, per, repeats, place, requests
+            and goal.
     """
     if seeds < 1:
         raise WhenwhereError("seeds must be at least 1.")

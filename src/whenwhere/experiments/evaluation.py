@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from whenwhere.data.contexts import period_of
+from whenwhere.data.event_types import GOAL, HAD, has_flag, type_flags
 from whenwhere.data.events import Events
 from whenwhere.data.io.read import read_more
 from whenwhere.data.io.sources import Source
 from whenwhere.data.log import Log
 from whenwhere.errors import WhenwhereError
-from whenwhere.inference.query import checked_k
+from whenwhere.inference.arguments import checked_k
 from whenwhere.metrics.ground_truth import GroundTruth
 from whenwhere.metrics.ranking import METRICS
 from whenwhere.recommender.changing import Recommender
@@ -65,6 +66,8 @@ def evaluate(
 ) -> Evaluation:
     """Rank the whole catalogue for held-out events. The recommender is left as it was.
 
+    Only events of the model's goal are expected. In a replay, the other types still update it.
+
     Args:
         per: What makes one request. "user": all of a user's events, with no time or place given.
             "context": a user's events in one cell, period and context. "moment": a user's events at
@@ -84,12 +87,15 @@ def evaluate(
         raise WhenwhereError(
             f"per={per!r} needs times and these events have none. Use 'user' or 'context'."
         )
-    ground_truth = GroundTruth.of(test.log, "moment" if per == "replay" else per)
+    history, types = recommender.fitted.scorer.history, test.names.categories["event"].keys
+    flags = type_flags(types, recommender.fitted.coding.goal)
+    goals, had = (test.log.take(has_flag(flags, test.log.event, flag)) for flag in (GOAL, HAD))
+    ground_truth = GroundTruth.of(goals, "moment" if per == "replay" else per)
     repeated = _in_model_codes(ground_truth, test, recommender).had_before(
-        recommender.fitted.scorer.history.by_user
+        history.had(history.by_user)
     )
     if per == "replay":
-        repeated |= ground_truth.had_earlier(test.log)
+        repeated |= ground_truth.had_earlier(had)
     chosen = np.random.default_rng(seed).permutation(ground_truth.size) < (
         requests or ground_truth.size
     )
@@ -97,11 +103,12 @@ def evaluate(
     ground_truth, repeated = ground_truth.keep_answers(expected), repeated[expected]
     if not ground_truth.size:
         hint = " Every test event is a repeat, and repeats are off." if len(test) else ""
+        hint = " No test event is of the goal's type." if len(test) and not goals.size else hint
         raise WhenwhereError(f"There is nothing to evaluate on.{hint}")
     if not place:
         ground_truth = ground_truth._replace(asked=ground_truth.asked.without("lat", "lon"))
 
-    trained = recommender.fitted.scorer.history.popularity.copy()
+    trained = history.popularity.copy()
     if per == "replay":
         recommender = copy.deepcopy(recommender)
     ask = _replay if per == "replay" else _ask

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from whenwhere.data.event_types import GOAL, HAD, goal_types, has_flag, type_flags
 from whenwhere.data.events import Events
 from whenwhere.data.splits import TEST, TRAIN, VALID, assign, k_core
 from whenwhere.experiments.evaluation import Evaluation, evaluate
@@ -28,6 +29,12 @@ class Protocol:
     place: bool = True
     requests: int | None = None
     split_seed: int = 0
+    goal: str | Sequence[str] | None = None  # as in `fit`
+
+    def of_type(self, events: Events, flag: int) -> Events:
+        """The events whose type has a flag from `event_types`, under this protocol's goal."""
+        flags = type_flags(events.names.categories["event"].keys, goal_types(self.goal))
+        return events.take(has_flag(flags, events.log.event, flag))
 
     def prepare(self, events: Events) -> "Prepared":
         events = k_core(events, self.core) if self.core > 1 else events
@@ -41,8 +48,9 @@ class Protocol:
         protocol = replace(
             self,
             split=by,
+            goal=",".join(goal_types(self.goal) or ()) or None,
             per=per,
-            repeats=known.repeats if self.repeats is None else self.repeats,
+            repeats=self.of_type(known, GOAL).repeats if self.repeats is None else self.repeats,
             requests=self.requests or (_REPLAYED if per == "replay" else None),
         )
         if by == "random":
@@ -70,7 +78,7 @@ class Prepared:
             self.train,
             model,
             self.valid if self.valid is not None and len(self.valid) else None,
-            run,
+            replace(run, goal=goal_types(self.protocol.goal)),
         )
 
     def measure(self, recommender: Recommender, cutoffs: Sequence[int] = ()) -> Evaluation:
@@ -78,7 +86,7 @@ class Prepared:
         options: dict[str, Any] = {
             name: getattr(protocol, name) for name in ("per", "repeats", "place", "requests")
         }
-        deny = None if protocol.repeats else self.valid
+        deny = None if protocol.repeats or self.valid is None else protocol.of_type(self.valid, HAD)
         return evaluate(
             recommender,
             self.test,

@@ -75,7 +75,13 @@ class Records:
 
     def begin(self, kind: str, events: Events, protocol: Protocol, **details: Any) -> None:
         """Start a study, or go on with the same one."""
-        identity = {"kind": kind, "fingerprint": fingerprint(events), "protocol": asdict(protocol)}
+        identity: dict[str, Any] = {
+            "kind": kind,
+            "fingerprint": fingerprint(events),
+            "protocol": asdict(protocol),
+        }
+        if protocol.goal is None:  # as in every study of a log without types
+            del identity["protocol"]["goal"]
         if self._study.exists() and any(
             self.study().get(key) != value for key, value in identity.items()
         ):

@@ -9,7 +9,7 @@ from whenwhere.inference.diversity import candidates_for, checked_diversity, div
 from whenwhere.inference.filters import only_repeats
 from whenwhere.inference.query import Query
 from whenwhere.inference.ranking import rank
-from whenwhere.inference.reasons import Reason
+from whenwhere.inference.reasons import BY_POPULARITY, FALLBACK_REASONS, Reason
 from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer
 
 
@@ -41,7 +41,7 @@ def _rank_repeats(scorer: Scorer, requests: Requests, filters: Filters, k: int) 
             blocked[had], one = False, slice(n, n + 1)
             theirs = filters.take(one)._replace(blocked=blocked)
             ranked = rank(scorer, requests.take(one), theirs, min(k, len(had)))
-            ranked.reasons[ranked.reasons == Reason.POPULAR] = Reason.USED
+            ranked.reasons[np.isin(ranked.reasons, BY_POPULARITY + FALLBACK_REASONS)] = Reason.USED
             for whole, part in zip(lists, ranked, strict=True):
                 whole[n, : part.shape[1]] = part[0]
             blocked[had] = True

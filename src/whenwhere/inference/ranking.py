@@ -3,7 +3,7 @@
 import numpy as np
 
 from whenwhere.data.history import History
-from whenwhere.inference.reasons import Reason
+from whenwhere.inference.reasons import BY_POPULARITY, FALLBACK_REASONS, Reason
 from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer, was_used
 from whenwhere.inference.scorers.counting import Popularity
 from whenwhere.inference.typed_events import as_untyped, denying_had, without_dislikes
@@ -59,7 +59,7 @@ def _rank_for_cart(scorer: Scorer, request: Requests, filters: Filters, k: int) 
     by_habit = _rank_and_fill(scorer, request._replace(in_cart=0), filters, depth)
     by_cart = _rank_and_fill(scorer, cart, denying_had(scorer.history, request, filters), depth)
     # Reciprocal rank fusion. Where the cart says nothing and filler stands in, habits lead.
-    is_filler = np.isin(by_cart.reasons[0], [Reason.POPULAR, Reason.UNUSED])
+    is_filler = by_cart.reasons[0] == Reason.POPULAR_FILLER
     vote = 1 / (_FUSION_OFFSET + np.arange(depth))
     votes = np.append(np.where(is_filler, _HABIT_VOTE / 2, 1) * vote, _HABIT_VOTE * vote)
     both = Ranked._make(np.append(*pair) for pair in zip(by_cart, by_habit, strict=True))
@@ -72,10 +72,11 @@ def _rank_for_cart(scorer: Scorer, request: Requests, filters: Filters, k: int) 
 def _with_checked_reasons(history: History, requests: Requests, ranked: Ranked) -> Ranked:
     """Takes back "popular" and "used before" wherever the log does not bear them out."""
     items, reasons = ranked.items, ranked.reasons
-    if (claimed := reasons <= Reason.UNUSED).any():
-        people = history.people[items[claimed]]
-        unless = np.where(people > 0, Reason.AVAILABLE, Reason.UNUSED)
-        reasons[claimed] = np.where(people >= history.popular_from, Reason.POPULAR, unless)
+    for choices in (BY_POPULARITY, FALLBACK_REASONS):
+        if (claimed := reasons == choices[0]).any():
+            people = history.people[items[claimed]]
+            which = np.where(people >= history.popular_from, 0, 1 + (people > 0))
+            reasons[claimed] = np.array(choices)[which]
     if history.has_other_types:
         had = history.had(requests.past)
         only_seen = ~was_used(items, had.events.item, had.start, had.stop)
@@ -91,6 +92,7 @@ def _top_up(
     own = Ranked._make(array[rows] for array in ranked)
     k = own.items.shape[1]
     extra = popularity.rank(requests, filters, k)
+    extra.reasons[:] = Reason.POPULAR_FILLER
     owner = np.arange(len(rows))[:, None] << 32
     listed = np.isin(owner + extra.items, (owner + own.items)[own.items >= 0])
     filled = (own.items >= 0).sum(axis=1)

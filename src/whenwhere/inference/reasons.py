@@ -29,10 +29,15 @@ class Reason(IntEnum):
     NOTICED = 20
     SIMILAR_TEXT = 21
     AVAILABLE = 22  # nothing more can truthfully be said
+    # Twins of three of those, for items that fill a list when the model has too few.
+    POPULAR_FILLER = 23
+    UNUSED_FILLER = 24
+    AVAILABLE_FILLER = 25
 
 
-# Those of the popular items that fill a list when the model has too few.
-FALLBACK_REASONS = frozenset({Reason.POPULAR, Reason.UNUSED})
+# For an item that is popular, that nobody has had, and that is neither.
+BY_POPULARITY = (Reason.POPULAR, Reason.UNUSED, Reason.AVAILABLE)
+FALLBACK_REASONS = (Reason.POPULAR_FILLER, Reason.UNUSED_FILLER, Reason.AVAILABLE_FILLER)
 
 WORDS = {
     Reason.POPULAR: "popular",
@@ -59,3 +64,4 @@ WORDS = {
     Reason.SIMILAR_TEXT: "described like recent items",
     Reason.AVAILABLE: "also available",
 }
+WORDS |= {Reason[f"{twin.name}_FILLER"]: WORDS[twin] for twin in BY_POPULARITY}

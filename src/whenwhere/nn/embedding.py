@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
+from whenwhere.data.log import Log
 from whenwhere.graphs.bipartite import Edges, normalised, truncated_svd
 from whenwhere.inference.scorer import Scorer
 from whenwhere.inference.scorers.pair_networks import Link
@@ -124,6 +125,10 @@ class EmbeddingModel(Trainable):
     def memory(self, events: int, users: int, items: int) -> int:
         return 200 * events + 4 * self.dim * (users + items) * 24
 
+    def predicted(self, data: Dataset) -> Log:
+        """The events that the loss rewards. The encoder sees all of them regardless."""
+        return data.log
+
     def fit(self, data: Dataset, run: Run) -> Iterator[Scorer]:
         device, rng = choose_device(run.device), run.rng()
         edges = Edges.of(data.log, *data.catalogue.shape)
@@ -131,10 +136,14 @@ class EmbeddingModel(Trainable):
         with seeded(run.seed):
             network = _Network(self._first_embeddings(matrix, run, rng), self.encoder(edges, data))
         network.to(device)
+        log = self.predicted(data)
         if self._whole_graph:
+            if log.size < data.log.size:
+                edges = Edges.of(log, *data.catalogue.shape)
+                matrix = edges.matrix()
             epoch, largest = self._whole_graph_epochs(network, edges, matrix, rng), 0.0
         else:
-            log = data.log if self.predicts_counts else data.log.without_context()
+            log = log if self.predicts_counts else log.without_context()
             usage = Usage.of(log, edges.n_items)
             epoch = self._sampled_epochs(network, log.user[usage.events], usage, edges.n_users, rng)
             largest = usage.largest * self.predicts_counts

@@ -274,6 +274,8 @@ class Asking:
         with self.lock:
             code = self._known_item(item)
             blocked = blocked_items(self.fitted.coding, self._history, query, self._retired)
+            if query.allow is None and self._history.private is not None:
+                blocked = blocked | self._history.private
             likeness = np.zeros((1, self._history.n_items), np.float32)
             known = self.fitted.scorer.similar(code)
             likeness[0, : len(known)] = known

@@ -15,8 +15,7 @@ class Popularity(Scorer):
     def rank(self, requests: Requests, filters: Filters, k: int) -> Ranked:
         popularity = self.history.popularity.astype(np.float32)
         items, scores = filters.best(np.tile(popularity, (requests.size, 1)), requests.past, k)
-        reasons = np.where(scores > 0, Reason.POPULAR, Reason.UNUSED).astype(np.int8)
-        return Ranked(items, scores, reasons)
+        return Ranked.because(Reason.POPULAR, items, scores)  # `rank` checks that they are
 
 
 @dataclass
