@@ -112,6 +112,7 @@ def test_mistakes_are_errors(shop):
         ("added>soon", "holds dates"),
         ("added>5", "holds dates"),
         ("title<5", "holds text"),
+        (["price<5"] * 51, "may hold 50 conditions"),
         ({"price<=": 5}, "holds an operator"),
         ({"price": {"max": 5}}, "holds numbers"),
         ({"title": None}, "holds text"),

@@ -26,6 +26,7 @@ from whenwhere.util.arrays import Array
 RANK_COST = 0.8  # chosen on validation events, with benchmarks/diversity.py
 _CANDIDATES_PER_PLACE = 10
 _MOST_SPARE = 1000  # candidates beyond the list's own length
+_MOST_ASKED = 50  # the leading candidates whose similar items are looked up, each at a cost
 _MOST_TERMS = 12  # of one attribute
 _KIND_SHARE = 0.75  # of likeness. The words of titles and other text make up the rest.
 
@@ -83,6 +84,8 @@ def _by_terms(terms: Array, weights: Array, scratch: Array, one: int) -> Array:
 
 def _by_model(scorer: Scorer, items: Array, one: int) -> Array:
     """For items without attributes: what `similar` says, with the closest candidate at 1."""
+    if one >= _MOST_ASKED:
+        return np.zeros(len(items))
     known = scorer.similar(int(items[one]))
     likeness = np.where(items < len(known), known.take(items, mode="clip"), 0).clip(0)
     likeness[one] = 0

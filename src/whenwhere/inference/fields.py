@@ -32,7 +32,7 @@ def _names(labels: Labels, fields: Any) -> list[str]:
         if not isinstance(name, str):
             raise WhenwhereError(f"fields is a list of names such as ['title'], not {fields!r}.")
         names += [name] if name in labels.titles else [part.strip() for part in name.split(",")]
-    return [name for name in names if name]
+    return [name for name in dict.fromkeys(names) if name]
 
 
 def _coordinate(history: History, axis: int, items: Array) -> pl.Series:

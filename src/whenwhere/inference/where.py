@@ -27,6 +27,7 @@ _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 OPERATORS = ("=", "!=", *_ORDERS)
 # Wider than the operators, so that `==` or `~=` is refused and never read as part of a name.
 _OPERATOR = re.compile(r"[~^*:&|?]?[=!<>][=!<>~]*")
+MAX_CONDITIONS = 50
 _REMEMBERED = 64  # filters, whose matches are kept until an item changes
 _EPOCH = datetime(1970, 1, 1)
 
@@ -42,7 +43,12 @@ def failing(labels: Labels, where: Any, zone: str | None, n_items: int) -> Array
 
     `zone` is that of any date or time without an offset.
     """
-    return _failing(labels, conditions_in(where, labels), zone, n_items)
+    conditions = conditions_in(where, labels)
+    if len(conditions) > MAX_CONDITIONS:
+        raise WhenwhereError(
+            f"where may hold {MAX_CONDITIONS} conditions. Those with = on one attribute count as one."
+        )
+    return _failing(labels, conditions, zone, n_items)
 
 
 def _failing(labels: Labels, conditions: list[Condition], zone: str | None, n_items: int) -> Array:

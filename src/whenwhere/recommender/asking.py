@@ -134,7 +134,8 @@ class Asking:
         threads' requests and changes may come between one query and the next.
         """
         answers: dict[int, Answer] = {}
-        turns = Turns(_SERVER_TURN_SECONDS, first=16, most=128)
+        longest = max((checked_k(query.k) for query in queries), default=1)
+        turns = Turns(_SERVER_TURN_SECONDS, first=max(160 // max(longest, 10), 1), most=128)
         for members in _alike(queries):
             for part in turns.slices(len(members)):
                 with self.lock:
