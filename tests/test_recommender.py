@@ -103,8 +103,15 @@ def test_filters_on_attributes_and_distance(fitted, generated):
     near = items.filter(
         distance_km(lat, lon, items["lat"].to_numpy(), items["lon"].to_numpy()) <= 0.4
     )
+    # Naming every item in `allow` keeps the private ones in.
     found = recommender.recommend(
-        "u1", 500, lat=lat, lon=lon, within_km=0.4, where={"Category": ["bar", "gym"]}
+        "u1",
+        500,
+        lat=lat,
+        lon=lon,
+        within_km=0.4,
+        where={"Category": ["bar", "gym"]},
+        allow=items["item"],
     )
     assert (
         sorted(found["item"])

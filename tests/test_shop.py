@@ -53,6 +53,8 @@ def test_buy_again_holds_exactly_what_was_bought(shop, made):
     cheap = bought.filter(user=user).join(made.items.filter(pl.col("price") < 6), on="item")
     found = shop.recommend(user, 200, repeats="only", deny=[denied], where="price<6")
     assert {*found["item"]} == {*cheap["item"]} - {denied}
+    found = shop.recommend(user, 200, repeats="only", history=[denied])
+    assert {*found["item"]} == {*bought.filter(user=user)["item"]} - {denied}
 
 
 @pytest.mark.parametrize("name", EVERY_KIND_OF_MODEL)
@@ -183,7 +185,13 @@ def test_the_command_line_agrees_with_python(shop, model, cli, tmp_path):
     assert "holds numbers" in cli("recommend", model, "--where", "price<low", status=2).stderr
 
 
-def test_http_agrees_with_python(shop, model, tmp_path):
+def test_http_agrees_with_python(model, tmp_path):
+    shop, visit = ww.load(model), {"user": "c9", "item": "home", "event_type": "buy"}
+    shop.update(
+        [visit | {"time": f"2026-06-0{day}"} for day in (1, 2, 3)],
+        items=[{"item": "home", "title": "My flat", "lat": 51.5, "lon": -0.1}],
+    )
+    assert shop.audience("home", repeats=True)["user"].to_list() == ["c9"]
     shop.save(tmp_path / "served.ww")
     tokens = {"WHENWHERE_TOKEN": "f" * 20, "WHENWHERE_READ_TOKEN": "r" * 20}
     with servers() as start:
@@ -218,7 +226,14 @@ def test_http_agrees_with_python(shop, model, tmp_path):
         assert [row["item"] for row in server.lists(where="price=2.5")] == ["tea/1"]
         assert server.get("/items/nothing").status_code == 404
 
+        home = {"allow": "home", "fields": "title,lat"}
+        assert server.lists(**home)[0].items() >= {"title": "My flat", "lat": 51.5}.items()
+
         server.headers["Authorization"] = f"Bearer {tokens['WHENWHERE_READ_TOKEN']}"
+        own = shop.recommend("c9", repeats="only", deny="home")["item"][0]
+        similar = server.get("/similar", params=home | {"item": own}).json()["items"]
+        for (row,) in (server.lists(**home), similar):
+            assert (row["item"], row["title"], row["lat"]) == ("home", None, None)
         assert [*server.lists(user="c1", fields="title")[0]] == ["item", "score", "title"]
         assert server.get("/recommend?user=c1&repeats=only").status_code == 403
         assert server.post("/recommend", json=[{}, {"repeats": "only"}]).status_code == 403

@@ -41,6 +41,8 @@ class Audience:
     def __init__(self, scorer: Scorer, labels: Labels, item: int) -> None:
         self._history: History = scorer.history
         self._item, self._now = item, scorer.history.latest
+        private = scorer.history.private
+        self._is_private = private is not None and bool(private[item])
         likeness = scorer.similar(item).clip(0)
         self._related = np.zeros((self._history.n_items, 2), np.float32)
         self._related[: len(likeness), 0] = likeness
@@ -71,6 +73,8 @@ class Audience:
         """A score for each user; -inf for one who has no events, or must not be offered it."""
         activity, first_times, own, alike, same_kind, has_had, dislikes = self._sums.T
         wanted = (activity > 0) & (dislikes == 0) & (repeats | (has_had == 0))
+        if self._is_private:  # such as someone's home
+            wanted &= own > 0
         total = activity.sum() or 1
 
         def lift(related: Array, prior: float) -> Array:

@@ -1,6 +1,6 @@
 """The `diversity` argument: a varied list, chosen from a longer one.
 
-Items are chosen one at a time, much as in maximal marginal relevance. Each is the one with the least
+Items are chosen one at a time, much as in maximal marginal relevance. The next has the least
 
     (1 - diversity) * RANK_COST * log(rank) + diversity * sqrt(sum of likeness^2)
 

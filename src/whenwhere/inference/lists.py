@@ -11,6 +11,7 @@ from whenwhere.inference.query import Query
 from whenwhere.inference.ranking import rank
 from whenwhere.inference.reasons import BY_POPULARITY, FALLBACK_REASONS, Reason
 from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer
+from whenwhere.util.arrays import among
 
 
 def ranked_lists(
@@ -26,7 +27,10 @@ def ranked_lists(
 
 
 def _rank_repeats(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked:
-    """The items that each request's user has had as the goal, in the model's order."""
+    """The items that each request's user has had as the goal, in the model's order.
+
+    What is in the cart need not be bought again.
+    """
     shape = (requests.size, min(k, scorer.history.n_items))
     lists = Ranked.because(
         Reason.USED, np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32)
@@ -34,9 +38,10 @@ def _rank_repeats(scorer: Scorer, requests: Requests, filters: Filters, k: int) 
     events, start, stop = requests.past
     blocked = np.ones(len(filters.blocked), bool)
     for n in range(requests.size):
-        rows = slice(start[n], stop[n])
+        rows, cart = slice(start[n], stop[n]), events.item[stop[n] - requests.in_cart : stop[n]]
         had = np.unique(events.item[rows][scorer.history.has_flag(events.event[rows], GOAL)])
         had = had[~filters.blocked[had]]
+        had = had[~among(had, cart)] if len(cart) else had
         if len(had):
             blocked[had], one = False, slice(n, n + 1)
             theirs = filters.take(one)._replace(blocked=blocked)

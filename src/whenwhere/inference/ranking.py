@@ -8,6 +8,8 @@ from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer, was_us
 from whenwhere.inference.scorers.counting import Popularity
 from whenwhere.inference.typed_events import as_untyped, denying_had, without_dislikes
 from whenwhere.inference.withholding import without_others_places
+from whenwhere.util.arrays import Array
+from whenwhere.util.jit import kernel
 from whenwhere.util.threads import in_blocks
 
 _CART_DEPTH, _FUSION_OFFSET = 40, 10
@@ -85,23 +87,31 @@ def _with_checked_reasons(history: History, requests: Requests, ranked: Ranked) 
 
 
 def _top_up(
-    scorer: Scorer, ranked: Ranked, rows: np.ndarray, requests: Requests, filters: Filters
+    scorer: Scorer, ranked: Ranked, rows: Array, requests: Requests, filters: Filters
 ) -> None:
     popularity = Popularity()
     popularity.attach(scorer.history)
-    own = Ranked._make(array[rows] for array in ranked)
-    k = own.items.shape[1]
-    extra = popularity.rank(requests, filters, k)
-    extra.reasons[:] = Reason.POPULAR_FILLER
-    owner = np.arange(len(rows))[:, None] << 32
-    listed = np.isin(owner + extra.items, (owner + own.items)[own.items >= 0])
-    filled = (own.items >= 0).sum(axis=1)
-    # Scores keep falling down the list, whatever the scale of the scorer's own.
-    last = np.take_along_axis(own.scores, np.maximum(filled - 1, 0)[:, None], axis=1)
-    below = np.minimum(last, 1) - np.cumsum(~listed, axis=1, dtype=np.float32)
-    extra = extra._replace(scores=np.where(filled[:, None] > 0, below, extra.scores))
-    usable = np.hstack([own.items >= 0, (extra.items >= 0) & ~listed])
-    order = np.argsort(~usable, axis=1, kind="stable")[:, :k]
-    for target, mine, theirs in zip(ranked, own, extra, strict=True):
-        target[rows] = np.take_along_axis(np.hstack([mine, theirs]), order, axis=1)
-    ranked.items[rows] = np.where(np.take_along_axis(usable, order, axis=1), ranked.items[rows], -1)
+    extra = popularity.rank(requests, filters, ranked.items.shape[1])
+    _append_missing(ranked, rows, extra, scorer.history.n_items, int(Reason.POPULAR_FILLER))
+
+
+@kernel
+def _append_missing(ranked: Ranked, rows: Array, extra: Ranked, n_items: int, reason: int) -> None:
+    """Fill the empty places of these rows with the items of `extra` that they lack."""
+    listed = np.zeros(n_items, np.bool_)
+    for n, row in enumerate(rows):
+        items, scores = ranked.items[row], ranked.scores[row]
+        filled = 0
+        while items[filled] >= 0:
+            listed[items[filled]] = True
+            filled += 1
+        size = filled
+        for place, item in enumerate(extra.items[n]):
+            if size < len(items) and item >= 0 and not listed[item]:
+                # Scores keep falling down the list, whatever the scale of the scorer's own.
+                below = min(scores[filled - 1], 1) - (size - filled + 1)
+                items[size], scores[size] = item, below if filled else extra.scores[n, place]
+                ranked.reasons[row, size] = reason
+                size += 1
+        for item in items[:filled]:
+            listed[item] = False

@@ -46,7 +46,7 @@ def failing(labels: Labels, where: Any, zone: str | None, n_items: int) -> Array
     conditions = conditions_in(where, labels)
     if len(conditions) > MAX_CONDITIONS:
         raise WhenwhereError(
-            f"where may hold {MAX_CONDITIONS} conditions. Those with = on one attribute count as one."
+            f"where may hold {MAX_CONDITIONS} conditions. Alternatives count as one."
         )
     return _failing(labels, conditions, zone, n_items)
 

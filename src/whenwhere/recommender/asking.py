@@ -49,6 +49,7 @@ class Answer(NamedTuple):
     known: bool  # whether the model holds the user
     fallback: bool  # whether popular items fill the end of the list
     fields: dict[str, list[Any]]
+    private: Sequence[int]  # with fields, the places of items such as the user's home
 
 
 def _alike(queries: Sequence[Query]) -> list[list[int]]:
@@ -155,8 +156,18 @@ class Asking:
             words = [WORDS[code] for code in reasons[:size]]
             fields = {name: cells[start : start + size] for name, cells in values.items()}
             fallback = size > 0 and reasons[size - 1] in FALLBACK_REASONS
-            answers.append(Answer(ids, scores[:size], words, user >= 0, fallback, fields))
+            private = self._private(items[:size]) if fields else ()
+            answers.append(Answer(ids, scores[:size], words, user >= 0, fallback, fields, private))
         return answers
+
+    def _private(self, items: Any) -> list[int]:
+        private = self._history.private
+        return [] if private is None else np.flatnonzero(private[items]).tolist()
+
+    def private_among(self, items: Any) -> list[int]:
+        """The places in this list of the items that only their one user may be offered."""
+        with self.lock:
+            return self._private([self._known_item(item) for item in id_list(items)])
 
     def _rank_alike(self, queries: Sequence[Query]) -> tuple[Ranked, Array]:
         """The lists of queries that can be ranked together, and the codes of their users."""

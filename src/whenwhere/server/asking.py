@@ -1,6 +1,7 @@
 """The routes that ask for lists."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Path, Request, Response
@@ -95,7 +96,15 @@ def _listed(answer: Answer, request: Request) -> dict[str, Any]:
     for name, values in answer.fields.items():
         for row, value in zip(rows, values, strict=True):
             row[name] = value
+    if request.scope.get("lists_only"):
+        _hide_fields(rows, answer.private)
     return {"items": rows}
+
+
+def _hide_fields(rows: list[dict[str, Any]], private: Sequence[int]) -> None:
+    """The name and position of someone's home are not for a token that may only ask for lists."""
+    for place in private:
+        rows[place].update(dict.fromkeys(rows[place].keys() - {"item", "score"}))
 
 
 def add_routes(app: FastAPI, live: LiveModel) -> None:
@@ -139,7 +148,11 @@ def add_routes(app: FastAPI, live: LiveModel) -> None:
     def similar(request: Request) -> Response:
         """The items most like one item."""
         arguments = _SIMILAR.from_query_string(request.scope["query_string"])
-        return reply({"items": live.current().similar(**arguments).to_dicts()})
+        recommender = live.current()
+        rows = recommender.similar(**arguments).to_dicts()
+        if request.scope.get("lists_only"):
+            _hide_fields(rows, recommender.private_among([row["item"] for row in rows]))
+        return reply({"items": rows})
 
     @app.get("/audience", response_model=AudienceUsers, openapi_extra=_AUDIENCE.openapi())
     def audience(request: Request) -> Response:

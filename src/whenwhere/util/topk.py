@@ -44,6 +44,11 @@ def best_of(row: Array, blocked: Array, scores: Array, items: Array) -> None:
         for n in range(len(stride)):
             better += stride[n] > worst
         if better:
+            # Under a narrow filter, most of those are blocked. This count runs in SIMD too.
+            ruled_out, better = blocked[start : start + _STRIDE], 0
+            for n in range(len(stride)):
+                better += (stride[n] > worst) & ~ruled_out[n]
+        if better:
             for n in range(len(stride)):
                 if stride[n] > scores[0] and not blocked[start + n]:
                     sift_down(scores, items, k, stride[n], start + n)

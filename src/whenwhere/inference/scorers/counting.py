@@ -13,8 +13,10 @@ class Popularity(Scorer):
     """Items by their number of events."""
 
     def rank(self, requests: Requests, filters: Filters, k: int) -> Ranked:
-        popularity = self.history.popularity.astype(np.float32)
-        items, scores = filters.best(np.tile(popularity, (requests.size, 1)), requests.past, k)
+        table = np.empty((requests.size, self.history.n_items), np.float32)
+        table[:1] = self.history.popularity
+        table[1:] = table[:1]
+        items, scores = filters.best(table, requests.past, k)
         return Ranked.because(Reason.POPULAR, items, scores)  # `rank` checks that they are
 
 
