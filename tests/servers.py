@@ -50,6 +50,10 @@ class Server(httpx.Client):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(60)
+
     def lists(self, **query):
         return self.get("/recommend", params=query).raise_for_status().json()["items"]
 

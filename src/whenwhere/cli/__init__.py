@@ -30,6 +30,7 @@ for command in (
     fitting.update,
     fitting.retire,
     fitting.forget,
+    fitting.backup,
     serving.serve,
     experiments.evaluate,
     experiments.compare,

@@ -17,7 +17,7 @@ from whenwhere.cli.options import (
     with_options,
 )
 from whenwhere.cli.printing import print_facts, print_rows
-from whenwhere.cli.reading import Reading
+from whenwhere.cli.reading import ItemsQuery, Query, Reading, UsersQuery
 from whenwhere.errors import WhenwhereError
 from whenwhere.models import model_class, model_names
 from whenwhere.util.notes import say
@@ -25,8 +25,15 @@ from whenwhere.util.notes import say
 
 @with_options
 def inspect(reading: Reading, as_json: AsJson = False) -> None:
-    """Show how a log is understood, before anything is trained."""
-    print_facts(reading.read().summary(), as_json)
+    """Show how a log is understood, before anything is trained. Or show what a model holds."""
+    from whenwhere.storage.header import is_model_file
+
+    if len(reading.logs) == 1 and is_model_file(reading.logs[0]):
+        from whenwhere.recommender.changing import load
+
+        print_facts(load(reading.logs[0]).summary(), as_json)
+    else:
+        print_facts(reading.read().summary(), as_json)
 
 
 @with_options
@@ -41,15 +48,28 @@ def fit(
     warm_start: Annotated[
         Path | None, Option(metavar="MODEL", help="An earlier model to go on from.")
     ] = None,
+    fresh: Annotated[
+        bool,
+        Option(
+            "--fresh",
+            help="Drop the earlier model's updates and retirements, as after a corrected export.",
+        ),
+    ] = False,
+    journal: Annotated[
+        str | None, Option(metavar="URL", help="The PostgreSQL journal of the model's servers.")
+    ] = None,
     seed: Seed = 0,
     device: Device = "auto",
 ) -> None:
-    """Fit a model to a log and save it."""
+    """Fit a model to a log and save it. The changes of a model that it replaces are kept."""
     from whenwhere.recommender.fitting import fit
-    from whenwhere.storage.model_file import check_replaceable
+    from whenwhere.storage.header import check_replaceable
+    from whenwhere.storage.saving import use_shared_journal
 
     chosen = choice.configured()
     check_replaceable(output)
+    if journal:
+        use_shared_journal(output, journal)
     fit(
         reading.read(),
         chosen,
@@ -58,6 +78,8 @@ def fit(
         seed=seed,
         device=device,
         warm_start=warm_start,
+        over=output,
+        fresh=fresh,
     ).save(output)
     say(f"Saved {output}.")
 
@@ -67,6 +89,9 @@ def update(
     logs: Annotated[list[str] | None, Argument(metavar="[LOG...]", help="New events.")] = None,
     items: Items = None,
     users: Users = None,
+    query: Query = None,
+    items_query: ItemsQuery = None,
+    users_query: UsersQuery = None,
 ) -> None:
     """Add new events or attributes to a saved model."""
     from whenwhere.recommender.changing import editing
@@ -74,7 +99,14 @@ def update(
     if not (logs or items or users):
         raise WhenwhereError("Nothing to add. Give a log, --items or --users.")
     with editing(model) as recommender:
-        added = recommender.update(logs or None, items=items, users=users)
+        added = recommender.update(
+            logs or None,
+            items=items,
+            users=users,
+            query=query,
+            items_query=items_query,
+            users_query=users_query,
+        )
     say(f"Added {added:,} event{'s' * (added != 1)} to {model}.")
 
 
@@ -98,6 +130,18 @@ def forget(model: ModelFile, users: Annotated[list[str], Argument(metavar="USER.
         f"Forgot {known:,} of the {len(users):,} users given."
         + " The others were not known." * (known < len(users))
     )
+
+
+def backup(
+    model: ModelFile, copy: Annotated[Path, Argument(metavar="COPY", help="The file to write.")]
+) -> None:
+    """Write a model and all of its journal into one file. Its servers may be running."""
+    from whenwhere.recommender.changing import load
+
+    if copy.expanduser().resolve() == model.expanduser().resolve():
+        raise WhenwhereError("The copy needs another name than the model's.")
+    load(model).save(copy, fresh=True)
+    say(f"Saved {copy}.")
 
 
 def models(

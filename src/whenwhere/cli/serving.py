@@ -21,9 +21,17 @@ def serve(
         str | None,
         Option(envvar="WHENWHERE_READ_TOKEN", help="A second token, which can only ask for lists."),
     ] = None,
+    journal: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            envvar="WHENWHERE_JOURNAL",
+            help="A PostgreSQL database for the journal, which several servers can share.",
+        ),
+    ] = None,
 ) -> None:
     """Answer requests and take new events over HTTP."""
     from whenwhere.server import serve
     from whenwhere.server.guard import Tokens
 
-    serve(model, host, port, workers, Tokens(token, read_token))
+    serve(model, host, port, workers, Tokens(token, read_token), journal)

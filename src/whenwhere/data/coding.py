@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 import polars as pl
@@ -64,10 +65,15 @@ class Coding:
 
     def code(self, events: Events, absorb: bool) -> Log:
         """The events in this coding, without the whereabouts that the model has no use for."""
-        unused = ("lat", "lon") * (not self.uses_context) + ("time", "offset") * (not self.timed)
-        log = events.log.without(*unused)
         theirs = events.names if self.uses_context else replace(events.names, contexts={})
-        return self.names.translate(log, theirs, absorb)
+        return self.names.translate(self.stored(events.log), theirs, absorb)
+
+    def stored(self, log: Log) -> Log:
+        """The events as the model's history holds them."""
+        unused = ("lat", "lon") * (not self.uses_context) + ("time", "offset") * (not self.timed)
+        if log.context.size and not self.uses_context:
+            log = log._replace(context=np.full_like(log.context, -1))
+        return log.without(*unused)
 
     def enlist(self, tables: dict[str, Attributes | None]) -> list[tuple[str, Array, Attributes]]:
         """Give a code to every id in the attribute tables."""
@@ -82,6 +88,14 @@ class Coding:
         if table is None:
             return tokenise(pl.DataFrame(), 0, self.fields[role])
         return tokenise(table.frame, len(table.ids), self.fields[role])
+
+    def slots(self, role: str) -> dict[str, slice]:
+        """The columns of the tokens that each attribute fills."""
+        widths = [tokenise(pl.DataFrame(), 0, [each]).shape[1] for each in self.fields[role]]
+        bounds = pairwise(accumulate(widths, initial=0))
+        return {
+            each.name: slice(*ends) for each, ends in zip(self.fields[role], bounds, strict=True)
+        }
 
     def describe(self, catalogue: Catalogue, listed: list[tuple[str, Array, Attributes]]) -> None:
         """Write enlisted ids' attributes, and the meanings of event types, into the catalogue."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from whenwhere.data.event_types import goal_types
@@ -12,6 +13,7 @@ from whenwhere.models import DEFAULT, configure
 from whenwhere.recommender.changing import Recommender, load
 from whenwhere.recommender.training import fit_with
 from whenwhere.storage.reading import read
+from whenwhere.storage.refitting import start_of_fit
 
 
 def as_events(source: Events | Source) -> Events:
@@ -28,6 +30,8 @@ def fit(
     seed: int = 0,
     device: str = "auto",
     warm_start: Recommender | str | os.PathLike[str] | None = None,
+    over: str | os.PathLike[str] | None = None,
+    fresh: bool = False,
 ) -> Recommender:
     """Fit a model to a log.
 
@@ -39,14 +43,31 @@ def fit(
         valid: Events to stop and select on. They are not learnt from. Without them, events are held
             out where needed, and the result still reflects all events.
         device: "auto", "cpu" or "cuda".
-        warm_start: An earlier model, or its file. Its retired items stay retired, and a model of
-            vectors trains briefly from its vectors instead of from the start.
+        warm_start: An earlier model, or its file. Its updates, retirements and forgotten users are
+            kept, and a model of vectors trains briefly from its vectors instead of from the start.
+        over: The file that the result will be saved as. Saving keeps the changes of a model that is
+            there in any case. Naming it here lets the fit learn from them too, and leave out its
+            forgotten users from the start.
+        fresh: Drop the updates and retirements of those models. Forgotten users stay forgotten.
+
+    Returns:
+        The fitted model. Nothing is written until its `save`.
+
+    Raises:
+        WhenwhereError: If the log cannot be read or does not suit the model, or if it shares under
+            a tenth of its items with an earlier model that has changes to keep.
     """
-    chosen = configure(model, settings)
+    chosen, run = configure(model, settings), Run(seed, device, goal=goal_types(goal))
     earlier = warm_start if isinstance(warm_start, Recommender | None) else load(warm_start)
-    recommender = fit_with(
-        as_events(events), chosen, valid, Run(seed, device, goal=goal_types(goal)), earlier
-    )
+    name = "the earlier model" if earlier is warm_start else str(warm_start)
+    records = {} if earlier is None else {name: earlier.fitted.record}
+    events = as_events(events)
+    with nullcontext() if earlier is None else earlier.lock:
+        start = start_of_fit(events, run.goal, records, over, fresh, validated=valid is not None)
+    recommender = fit_with(start.events, chosen, valid, run, earlier)
+    recommender.holdings.start_from(start.record)
+    for name, record in start.later.items():
+        recommender.holdings.carry(record, name)
     _rehearse(recommender)
     return recommender
 

@@ -61,21 +61,7 @@ def fit_with(
         held += f" The best simple rule, {facts['baseline']}, gets {facts['baseline_ndcg']:.4f}."
     say(f"Fitted {model.name} to {len(events):,} events in {facts['fit_seconds']:.1f} s.{held}")
     settings = model.model_dump(mode="json")
-    retired = [] if earlier is None else list(earlier.fitted.retired)
-    journals = {name: [position, 0] for name, position in events.journals.items()}
-    return Recommender(
-        Fitted(
-            model.name,
-            settings,
-            coding,
-            scorer,
-            repeats,
-            facts,
-            [file.fingerprint for file in events.files],
-            retired,
-            journals,
-        )
-    )
+    return Recommender(Fitted(model.name, settings, coding, scorer, repeats, facts))
 
 
 def _announce_aim(events: Events, data: Dataset, goal: Sequence[str] | None) -> bool:

@@ -1,6 +1,11 @@
 """The application: its routes, and how errors become replies."""
 
+import gc
+import multiprocessing
 import os
+import shutil
+import signal
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,6 +15,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException as AnyHttpError
+from starlette.requests import ClientDisconnect
 
 from whenwhere import __version__
 from whenwhere.errors import WhenwhereError
@@ -18,6 +24,8 @@ from whenwhere.server.guard import Tokens
 from whenwhere.server.http import reply
 from whenwhere.server.live import LiveModel
 from whenwhere.storage.journal import JournalError
+
+_TURN_SECONDS = 0.0002
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
@@ -34,11 +42,18 @@ async def _refuse(_: Request, error: Exception) -> Response:
     return reply({"error": str(error)}, 503 if isinstance(error, JournalError) else 422)
 
 
+async def _hang_up(_: Request, __: Exception) -> Response:
+    return reply({"error": "The upload was cut short."}, 400)
+
+
 def create_app(live: LiveModel, tokens: Tokens) -> FastAPI:
     @asynccontextmanager
     async def watching(_: FastAPI) -> AsyncIterator[None]:
+        # By default a busy thread keeps the interpreter for 5 ms whenever a request lets go of it.
+        sys.setswitchinterval(_TURN_SECONDS)
+        gc.freeze()  # or each full collection stalls requests while it walks all that is loaded
         stop = threading.Event()
-        threading.Thread(target=live.watch, args=(stop,), daemon=True).start()
+        live.watch(stop)
         yield
         stop.set()
 
@@ -48,6 +63,7 @@ def create_app(live: LiveModel, tokens: Tokens) -> FastAPI:
     )
     for kind in (WhenwhereError, ValidationError, RequestValidationError, AnyHttpError):
         app.add_exception_handler(kind, _refuse)
+    app.add_exception_handler(ClientDisconnect, _hang_up)
     asking.add_routes(app, live)
     changing.add_routes(app, live)
     operations.add_routes(app, live, tokens)
@@ -56,5 +72,17 @@ def create_app(live: LiveModel, tokens: Tokens) -> FastAPI:
 
 
 def worker_app() -> FastAPI:
+    """The application of one of several workers, which `serve` describes in the environment."""
+    shared = Path(os.environ["PROMETHEUS_MULTIPROC_DIR"])
+    threading.Thread(target=_end_with_parent, args=(shared,), daemon=True).start()
     tokens = Tokens(os.environ["WHENWHERE_TOKEN"], os.environ["WHENWHERE_READ_TOKEN"])
-    return create_app(LiveModel(Path(os.environ["WHENWHERE_MODEL"])), tokens)
+    model, journal = Path(os.environ["WHENWHERE_MODEL"]), os.environ["WHENWHERE_JOURNAL"]
+    return create_app(LiveModel(model, journal, shared), tokens)
+
+
+def _end_with_parent(shared: Path) -> None:
+    """A worker that outlived a killed parent would keep its port."""
+    if (parent := multiprocessing.parent_process()) is not None:
+        parent.join()
+        shutil.rmtree(shared, ignore_errors=True)
+        os.kill(os.getpid(), signal.SIGTERM)

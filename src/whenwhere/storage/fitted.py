@@ -7,11 +7,14 @@ from typing import Any
 from whenwhere.data.coding import Coding
 from whenwhere.data.events import Names
 from whenwhere.data.history import History
-from whenwhere.data.io.sources import Fingerprint
 from whenwhere.data.log import TYPE_SLOTS, Log
 from whenwhere.data.vocabulary import Vocabulary
 from whenwhere.inference.scorer import Scorer, require
+from whenwhere.storage.header import Version
 from whenwhere.storage.model_file import MALFORMED, damaged, read_model_file, write_model_file
+from whenwhere.storage.record import Record
+from whenwhere.storage.released import released_record
+from whenwhere.storage.rows import as_log
 
 
 @dataclass
@@ -22,18 +25,25 @@ class Fitted:
     scorer: Scorer
     repeats: bool
     facts: dict[str, Any] = field(default_factory=dict)  # about the fit, for people
-    files: list[Fingerprint] = field(default_factory=list)  # whose events are already counted
-    retired: list[str] = field(default_factory=list)
-    journals: dict[str, list[int]] = field(default_factory=dict)  # see `following.catch_up`
+    record: Record = field(init=False)  # what has happened since
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def __post_init__(self) -> None:
+        self.record = Record.empty(self.coding.names)
+
+    @property
+    def retired(self) -> list[str]:
+        return self.record.retired
+
+    def save(self, path: str | os.PathLike[str], follows: Version | None = None) -> Version:
+        """Write over whatever is there. `saving.save` is the way that loses nothing."""
         coding, history = self.coding, self.scorer.history
         log = history.everything()
         own = {name: value for name, value in vars(self).items() if name != "coding"}
-        write_model_file(
+        return write_model_file(
             path,
             own
             | {
+                "record": self.record.saved(),
                 "events": log.known_columns() | {"context": log.context},
                 "catalogue": history.catalogue,
                 "users": [coding.names.users.keys, coding.names.users.kind],
@@ -44,11 +54,12 @@ class Fitted:
                 },
                 "coding": {name: value for name, value in vars(coding).items() if name != "names"},
             },
+            follows,
         )
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Fitted":
-        content = read_model_file(path)
+        content, version = read_model_file(path)
         try:
             contexts = {name: Vocabulary(keys) for name, keys in content.pop("contexts").items()}
             names = Names(
@@ -64,17 +75,27 @@ class Fitted:
                 catalogue.type_flags.shape == (TYPE_SLOTS,),
                 all(len(part) in (0, len(names.items)) for part in catalogue[-3:]),
                 catalogue.item_place.shape == (len(names.items), 2),
-                log.context.shape[1] == len(contexts),
-                all(len(column) == log.size for column in log),
-                all(
-                    getattr(log, name).max(initial=-1) < len(values)
-                    for name, values in names.categories.items()
-                ),
-                ((log.user >= 0) & (log.user < len(names.users))).all(),
-                ((log.item >= 0) & (log.item < len(names.items))).all(),
             )
+            _require_known_codes(log, names)
+            if "record" in content:
+                record = Record.restored(content.pop("record"), names)
+                _require_known_codes(as_log(record.ledger.rows), names)
+            else:
+                coding.layout = coding.layout.with_times_of(log)
+                record = released_record(content, log, names)
             fitted = Fitted(coding=coding, **content)
+            fitted.record, record.versions = record, {version}
             fitted.scorer.attach(History(log, catalogue))
         except MALFORMED as error:
             raise damaged(path) from error
         return fitted
+
+
+def _require_known_codes(log: Log, names: Names) -> None:
+    require(
+        log.context.shape[1] == len(names.contexts),
+        all(len(column) == log.size for column in log),
+        all(getattr(log, name).max(initial=-1) < len(v) for name, v in names.categories.items()),
+        ((log.user >= 0) & (log.user < len(names.users))).all(),
+        ((log.item >= 0) & (log.item < len(names.items))).all(),
+    )

@@ -16,40 +16,33 @@ import safetensors
 import safetensors.numpy
 
 from whenwhere.errors import WhenwhereError
+from whenwhere.inference.scorer import Scorer
+from whenwhere.storage.header import Version, check_replaceable
 from whenwhere.storage.saved_classes import SAVED
 from whenwhere.util.arrays import Array
-from whenwhere.util.files import check_writable, replacing
+from whenwhere.util.files import replacing
 
 FORMAT = 3
 
 _SAVED_AS = {f"whenwhere.{home}": name for name, home in SAVED.items()}
 
 
-def write_model_file(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
+def write_model_file(
+    path: str | os.PathLike[str], content: dict[str, Any], follows: Version | None = None
+) -> Version:
+    """`follows` is the file that this one replaces, if only the journal's entries are new in it."""
     check_replaceable(path)
     arrays: dict[str, Array] = {}
     # The JSON is stored as an array too, because safetensors caps its header at 100 MB.
     text = json.dumps(_pack(content, "", arrays), separators=(",", ":")).encode()
     arrays["json"] = np.frombuffer(text, np.uint8)
-    header = {"whenwhere": str(FORMAT), "crc32": str(_checksum(arrays))}
+    header = {"whenwhere": str(FORMAT), "crc32": str(_checksum(arrays)), "follows": follows or ""}
     with replacing(path) as file:
         file.write(safetensors.numpy.save(arrays, header))
+    return header["crc32"]
 
 
-def check_replaceable(path: str | os.PathLike[str]) -> None:
-    """A model may replace a model, but a slip of the hand must not replace a log."""
-    location = Path(path).expanduser()
-    check_writable(location)
-    if location.exists() and os.access(location, os.R_OK):
-        with location.open("rb") as file:
-            start = file.read(1024)
-        if start and b'"whenwhere":' not in start:
-            raise WhenwhereError(
-                f"{path} exists and is not a whenwhere model. Choose another name, or delete it."
-            )
-
-
-def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_model_file(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Version]:
     location = Path(path).expanduser()
     try:
         location.open("rb").close()  # safetensors reports every failure to open as "not found"
@@ -63,7 +56,7 @@ def read_model_file(path: str | os.PathLike[str]) -> dict[str, Any]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["crc32"] != str(_checksum(arrays)):
             raise ValueError("its checksum is wrong")
-        return dict(_unpack(json.loads(arrays["json"].tobytes()), arrays))
+        return dict(_unpack(json.loads(arrays["json"].tobytes()), arrays)), header["crc32"]
     except OSError as error:
         raise WhenwhereError(f"Cannot read the model {path}: {error.strerror or error}.") from error
     except (safetensors.SafetensorError, *MALFORMED) as error:
@@ -76,7 +69,7 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError,
 
 def damaged(path: object) -> WhenwhereError:
     return WhenwhereError(
-        f"{path} is damaged, or is not a whenwhere model. Restore it, or fit it again."
+        f"{path} is damaged, or is not a whenwhere model. Restore it, or fit it again with --fresh."
     )
 
 
@@ -99,6 +92,11 @@ def _pack(value: Any, path: str, arrays: dict[str, Array]) -> Any:
             field.name for field in dataclasses.fields(value)
         ]
         return {"class": kind} | _pack({name: getattr(value, name) for name in names}, path, arrays)
+    if isinstance(value, Scorer):
+        raise WhenwhereError(
+            f"A model whose scorer is a {type(value).__name__} cannot be saved, since loading runs "
+            "no code from a file. Return one of whenwhere's own scorers, such as Vectors."
+        )
     if isinstance(value, dict):
         return {"dict": {key: _pack(part, f"{path}/{key}", arrays) for key, part in value.items()}}
     if isinstance(value, list | tuple):

@@ -1,6 +1,7 @@
 """Writing a file so that a full disk or a kill leaves the previous one whole."""
 
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -44,22 +45,39 @@ def lock_for(path: str | os.PathLike[str]) -> Iterator[None]:
         os.close(held.pop(str(folder)))
 
 
+def remove_drafts(path: str | os.PathLike[str]) -> None:
+    """Delete what killed writers of this file left behind. The caller holds `lock_for(path)`."""
+    target = Path(path).expanduser().resolve()
+    # The random part is never all digits in practice, and a person's dated copy often is.
+    draft = re.compile(re.escape(_draft_prefix(target)) + r"(?!\d{8})[a-z0-9_]{8}")
+    for name in filter(draft.fullmatch, os.listdir(target.parent)):
+        (target.parent / name).unlink(missing_ok=True)
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".{target.name[:100]}."
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file, readable by its owner only, that takes the place of `path`
-    once it is complete.
-    """
+    """A new file, readable by its owner only, that takes the place of `path` once complete."""
     target = Path(path).expanduser()
     check_writable(target)
     target = target.resolve()
     draft = None
     try:
-        handle, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name[:100]}.")
+        handle, draft = tempfile.mkstemp(dir=target.parent, prefix=_draft_prefix(target))
         with os.fdopen(handle, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
+        if sys.platform != "win32":  # or a power cut could bring back the earlier file
+            folder = os.open(target.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
     except OSError as error:
         raise WhenwhereError(
             f"Cannot write {path}: {error.strerror or error}. Any earlier file is unchanged."
