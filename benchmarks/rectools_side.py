@@ -13,19 +13,20 @@ from rectools.dataset.context import get_context
 from rectools.models import HSTUModel
 from rectools.models.nn.item_net import IdEmbeddingsItemNet
 
-# The settings for MovieLens-1M in RecTools' HSTU tutorial, which are those of the HSTU paper.
-PUBLISHED = {
-    "session_max_len": 200,
+# The settings for MovieLens-1M in RecTools' HSTU tutorial, changed so that it learns
+# more in 20 minutes on a processor. The tutorial's length is 200, its batch 128 and its rate 0.001.
+# Its sampled softmax is slower there than the full one.
+SETTINGS = {
+    "session_max_len": 100,
     "lightning_module_kwargs": {"logits_t": 0.05},
     "item_net_block_types": (IdEmbeddingsItemNet,),
-    "loss": "sampled_softmax",
-    "n_negatives": 128,
+    "loss": "softmax",
     "dropout_rate": 0.2,
     "n_factors": 50,
     "n_heads": 1,
     "n_blocks": 2,
-    "lr": 0.001,
-    "batch_size": 128,
+    "lr": 0.002,
+    "batch_size": 64,
 }
 
 
@@ -41,7 +42,7 @@ log = pd.read_parquet(path).rename(columns={"user": "user_id", "item": "item_id"
 log = log.assign(datetime=log.pop("time").dt.tz_localize(None).astype("datetime64[ns]"), weight=1.0)
 is_test = log.pop("part") == "test"
 dataset, cases = Dataset.construct(log[~is_test]), log[is_test]
-model = HSTUModel(**PUBLISHED, get_trainer_func=quiet_trainer)
+model = HSTUModel(**SETTINGS, get_trainer_func=quiet_trainer)
 
 
 def ask(some, known=dataset):
