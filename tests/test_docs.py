@@ -2,11 +2,16 @@ import os
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
+import polars as pl
 import pytest
+
+import whenwhere as ww
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,11 +23,17 @@ def files(generated, tmp_path, monkeypatch):
     generated.events[:1500].write_csv("checkins.csv")
     generated.events[1500:1600].write_csv("today.csv")
     generated.items.write_csv("venues.csv")
+    rows = generated.events[:1600].select("user", "item", pl.col("time").cast(str), "lat", "lon")
+    with closing(sqlite3.connect("app.db")) as database, database:
+        database.execute("CREATE TABLE checkins (id, user, item, time, lat, lon)")
+        database.executemany(
+            "INSERT INTO checkins VALUES (?,?,?,?,?,?)", rows.with_row_index().rows()
+        )
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 @pytest.mark.usefixtures("files")
-def test_the_guide_runs_as_written():
+def test_the_guide_runs_as_written(generated):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.S)
@@ -36,6 +47,11 @@ def test_the_guide_runs_as_written():
     assert '{"items":[{"item":"v' in done.stdout
     assert "Applied 1 newer" in done.stderr
     assert "Forgot 1 of" in done.stderr
+    assert (
+        "Kept from city.ww: 1 event, 1 retired or restored item, 1 forgotten user." in done.stderr
+    )
+    held, exported = ww.load("city.ww").events(), generated.events[:1600]
+    assert held.height == exported.filter(pl.col("user") != "u3").height + 1
 
 
 @pytest.mark.parametrize(
