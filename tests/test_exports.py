@@ -437,6 +437,7 @@ def test_sqlite(tmp_path, cli):
     recommender = ww.load(tmp_path / "m.ww")
     assert recommender.update(path, items=path) == 1
     assert {*recommender.recommend(where={"kind": "cup"})["item"]} == {"z", "n"}
+    assert recommender.update(path, query="SELECT 4 AS user, 'x' AS item") == 1
 
 
 def test_postgresql(postgres, tmp_path, cli):

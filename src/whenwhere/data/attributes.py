@@ -109,11 +109,3 @@ def values_in(column: pl.Series) -> pl.DataFrame:
     text = keys_of(pairs["value"]).str.strip_chars().str.replace(WHOLE_FLOAT, "$1")
     present = ~is_missing(text) | (text == "NA")  # a region's name as often as a gap
     return pairs.with_columns(value=text).filter(present).unique(maintain_order=True)
-
-
-def __getattr__(name: str) -> Any:  # until the callers import from data.io.attribute_tables
-    if name in ("read_attributes", "described"):
-        from importlib import import_module
-
-        return getattr(import_module("whenwhere.data.io.attribute_tables"), name)
-    raise AttributeError(name)

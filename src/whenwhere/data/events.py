@@ -76,7 +76,6 @@ class Events:
     skipped: dict[str, int] = field(default_factory=dict)  # rows left out, by cause
     files: tuple[File, ...] = ()
     rows: Array | None = None  # each event's among the rows of those files; None if all were kept
-    journals: dict[str, int] = field(default_factory=dict)  # by name, the last entry included
     assumes_utc: bool = False
     # Rows with a negative count that are yet to be applied. `weight` is the quantity taken back.
     cancellations: Log = field(default_factory=lambda: Log.of(0))
@@ -102,7 +101,7 @@ class Events:
         Attributes stay whole. Cancellations are left behind, so that no two parts apply one twice.
         """
         part = replace(self, log=self.log.take(rows), cancellations=Log.of(0))
-        return replace(part, skipped={}, files=(), rows=None, journals={})
+        return replace(part, skipped={}, files=(), rows=None)
 
     def keeping(self, events: Array, cancellations: Array | None = None) -> "Events":
         """Only these events and cancellations, by row number or mask. They keep their files."""
@@ -189,7 +188,6 @@ class Events:
             "items": items,
             "first": _iso(timed.min()) if len(timed) else None,
             "last": _iso(timed.max()) if len(timed) else None,
-            "cancellations": self.cancellations.size,
             "skipped": sum(self.skipped.values()),
             "skipped_because": self.skipped,
             "columns": {role: name for role, name in self.layout.columns.items() if name},

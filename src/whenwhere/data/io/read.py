@@ -189,7 +189,8 @@ def read_requests(
     """A table of requests: a user, and perhaps a time, place and context, per row."""
     # A request has no item, so that a list of items must not make several of it.
     unasked = {role: "" for role in ROLES if role not in ("user", "time", "tz", "lat", "lon")}
-    layout = replace(layout, inherited=True, min_rating=None, columns=layout.columns | unasked)
+    columns = layout.columns | unasked | {"user": layout.columns.get("user") or "user"}
+    layout = replace(layout, inherited=True, min_rating=None, columns=columns)
     tables, _ = read_tables(source, _wanted(layout, ["user"]))
     rows = Rows(tables, layout, ["user"])
     if rows.written:

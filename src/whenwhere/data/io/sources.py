@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from whenwhere.data.files import File
-from whenwhere.data.files import Fingerprint as Fingerprint
+from whenwhere.data.files import File, Fingerprint
 from whenwhere.data.io import workbooks
 from whenwhere.data.io.databases import SQLITE_MAGIC, is_url, read_database, without_secrets
 from whenwhere.data.io.delimited import HeaderTest, read_delimited

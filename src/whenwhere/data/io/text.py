@@ -30,10 +30,11 @@ def plain_text(name: str, content: bytes, encoding: str) -> bytes:
 
 def _unpacked(name: str, content: bytes) -> bytes:
     buffer = io.BytesIO()  # unlike a join, it never holds the text twice
-    with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
+    packed = io.BytesIO(content)
+    with gzip.GzipFile(fileobj=packed) as stream:
         while chunk := stream.read(_CHUNK):
             buffer.write(chunk)
-            check_expansion(name, len(content), buffer.tell())
+            check_expansion(name, packed.tell(), buffer.tell())
             check_memory(name, 2 * buffer.tell())
     return buffer.getvalue()
 
