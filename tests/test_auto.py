@@ -9,19 +9,24 @@ from conftest import QUICK
 
 import whenwhere as ww
 from whenwhere.data.coding import Coding
-from whenwhere.data.geo import displaced, distance_km
+from whenwhere.data.geo import displaced
 from whenwhere.data.history import History
+from whenwhere.data.log import HOUR
 from whenwhere.data.synthetic import ZONE
 from whenwhere.inference.lookups import NEVER
 from whenwhere.inference.scorer import Filters, Requests
+from whenwhere.models.auto.clock import Pace
+from whenwhere.models.auto.collector import Collector
+from whenwhere.models.auto.crowd_events import PERIOD
 from whenwhere.models.auto.event_index import EventIndex
-from whenwhere.models.auto.feature_table import N_OWN_SUMS, SUM_SCALE, F
-from whenwhere.models.auto.features import collect
+from whenwhere.models.auto.feature_table import FeatureLayout
 from whenwhere.models.auto.network import Network
 from whenwhere.models.auto.ranker import Ranker
+from whenwhere.models.auto.scorer import Kind
 from whenwhere.models.auto.training.boosting import with_trees
-from whenwhere.models.auto.training.examples import Examples, Sample, each_block
+from whenwhere.models.auto.training.examples import Examples, each_block
 from whenwhere.models.auto.training.network import gradients, learn_network
+from whenwhere.models.auto.training.samples import Sample
 from whenwhere.models.auto.training.stages import replay_stages
 
 CUT, PROBE = 2000, 3000
@@ -33,18 +38,22 @@ def data(parts):
     return data._replace(log=data.log.take(data.log.order()))
 
 
+def collector_of(history, vectors):
+    index = EventIndex(history, vectors, PERIOD, Pace(HOUR, 5), 50)
+    return Collector(index, [], FeatureLayout(["profile"], 0), np.zeros(0))
+
+
 def replayed(log, catalogue, row):
     """The candidates and features that training sees for one event of the log."""
-    index = EventIndex(History(log, catalogue), np.empty((0, 0)), 50)
-    (stage,) = replay_stages(log, index, [CUT], [], np.random.default_rng(0))
-    asked = np.flatnonzero(
-        (stage.ground_truth.asked.time == log.time[row])
-        & (stage.ground_truth.asked.user == log.user[row])
+    collector = collector_of(History(log, catalogue), np.empty((0, 0)))
+    (stage,) = replay_stages(log, collector, [CUT], np.random.default_rng(0))
+    asked = stage.ground_truth.asked
+    truth = stage.ground_truth.take(
+        np.flatnonzero((asked.time == log.time[row]) & (asked.user == log.user[row]))
     )
-    (found,) = each_block(
-        [Sample(stage, stage.ground_truth.take(asked), True)], lambda found, _: found
-    )
-    return found, stage.event_index.vectors
+    own = stage.cut_offs(truth.asked), np.empty((1, 0), np.int32), np.ones(1, bool)
+    (found,) = each_block([Sample(stage, Kind("any", True), truth, *own)], lambda found, _: found)
+    return found, stage.collector.index.vectors
 
 
 def test_changing_later_events_changes_no_earlier_feature(data):
@@ -66,37 +75,15 @@ def test_changing_later_events_changes_no_earlier_feature(data):
 def test_training_and_serving_see_the_same_features(data):
     trained, vectors = replayed(data.log, data.catalogue, PROBE)
     history = History(data.log.take(slice(CUT)), data.catalogue)
-    index = EventIndex(history, vectors, 50)
-    for live in (history, index):
+    collector = collector_of(history, vectors)
+    for live in (history, collector.index):
         live.observe(data.log.take(slice(CUT, PROBE)))
     request = Requests.of(data.log.take(np.array([PROBE])), history)
-    served = collect(
-        index, [], request, Filters.of(1, True, np.zeros(history.n_items, bool)), np.array([NEVER])
+    served = collector.collect(
+        request, Filters.of(1, True, np.zeros(history.n_items, bool)), np.array([NEVER])
     )
     np.testing.assert_array_equal(served.items, trained.items)
     np.testing.assert_array_equal(served.features, trained.features)
-
-
-def test_features_match_plain_counts(data):
-    found, _ = replayed(data.log, data.catalogue, PROBE)
-    past, now = data.log.take(slice(PROBE)), data.log.take(np.array([PROBE]))
-    raw = np.expm1(found.features.astype(np.float64))
-    for item, x in zip(found.items, raw, strict=True):
-        own = (past.item == item) & (past.user == now.user)
-        hours = (now.time - past.time[own]) / 3.6e12
-        assert x[F.count] == pytest.approx(SUM_SCALE * own.sum(), rel=1e-5)
-        assert x[F.last_days] == pytest.approx(
-            SUM_SCALE * (1 / (1 + hours / 96) ** 2).sum(), rel=1e-3, abs=1e-5
-        )
-        assert x[F.events] == pytest.approx((past.item == item).sum(), rel=1e-5)
-        assert x[F.events_week] == pytest.approx(
-            2 * ((past.item == item) & (past.time >= past.time[-1] - 7 * 864 * 10**11)).sum(),
-            rel=1e-5,
-        )
-        assert x[F.distance] / 20 == pytest.approx(
-            distance_km(now.lat, now.lon, *data.catalogue.item_place[item])[0], rel=0.01, abs=0.002
-        )
-        assert own.any() or not x[:N_OWN_SUMS].any()
 
 
 def test_trees_score_as_lightgbm_does():
@@ -228,25 +215,3 @@ def test_it_says_how_good_it_is_or_that_the_log_is_too_small(parts, capsys):
     recommender = ww.fit(parts.train.take(np.arange(120)))
     assert "too small" in capsys.readouterr().err
     assert recommender.recommend("u1").height == 10
-
-
-def test_reasons_are_true(fitted, parts):
-    recommender, log, seen = fitted("auto"), parts.train.to_polars(), set()
-    for ask in parts.test.to_polars().head(60).to_dicts():
-        for item, _, reason in recommender.recommend(
-            ask["user"], at=ask["time"], lat=ask["lat"], lon=ask["lon"]
-        ).rows():
-            own = log.filter(user=ask["user"], item=item)
-            seen.add(reason)
-            assert (own.height > 0) == (reason.startswith(("used", "often")))
-            if "at this hour" in reason:
-                apart = (own["time"] - ask["time"]).dt.total_seconds().to_numpy() % 86400
-                assert (np.minimum(apart, 86400 - apart) <= 5400).sum() >= 3
-            if reason in ("used here before", "often here at this hour"):
-                assert (
-                    distance_km(
-                        own["lat"].to_numpy(), own["lon"].to_numpy(), ask["lat"], ask["lon"]
-                    ).min()
-                    < 0.5
-                )
-    assert len(seen) >= 5

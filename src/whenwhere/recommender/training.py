@@ -76,7 +76,9 @@ def _announce_aim(events: Events, data: Dataset, goal: Sequence[str] | None) -> 
     is_goal = has_flag(type_flags(types, goal), np.arange(len(types)), GOAL)
     aims, others = (", ".join(np.array(types, str)[mask][:20]) for mask in (is_goal, ~is_goal))
     if types:
-        advice = " To aim for fewer, name them with --goal." * (goal is None and is_goal.sum() > 1)
+        advice = " To aim for fewer, name them with --goal." * bool(
+            goal is None and is_goal.sum() > 1
+        )
         evidence = f" These count only as evidence: {others}." * bool(others)
         say(f"Lists aim for events of type {aims}.{evidence}{advice}")
     elif goal:

@@ -96,7 +96,7 @@ class Clock:
     def _find_pauses(self, since: int) -> None:
         start, end, _ = self.pauses
         kept = int(np.searchsorted(end, since))  # those that ended before the change
-        since = min(since, int(start[kept])) if kept < len(start) else since
+        since = min(since, int(start[kept]) + 1) if kept < len(start) else since
         longest = max(DAY, 2 * self._pace.usual_gap)
         found = _pauses_from(*self._columns(), since, longest, self._pace.witnesses)
         if len(found) or kept < len(start):

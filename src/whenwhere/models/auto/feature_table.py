@@ -123,8 +123,9 @@ PLACE = [
     Feature("distance", 20, "Kilometres from the request."),
     Feature("closeness", 1000, "1 at the request's position, fading over about 200 m."),
     Feature("within_1km", 30, "The same, fading over about 1 km."),
-    Feature("within_4km", 100, "The same, fading over about 4 km."),
-    Feature("beyond_4km", 1, "Kilometres from the request, less 4."),
+    Feature(
+        "distance_odds", 1e8, "How likely a request is to come from this far. See `distances`."
+    ),
     Feature("from_last", 10, "Kilometres from the user's last place."),
     Feature("from_usual", 10, "Kilometres from the nearest of the user's latest 32 places."),
     Feature("among_usual", 20, "How much the user has been within about 700 m of the item."),
@@ -267,3 +268,33 @@ class FeatureLayout:
             for column, name in enumerate(self.names)
             if name in names or name.startswith(starts) or name.endswith(ends)
         ]
+
+
+_PAGE = """# The features of auto
+
+This page is generated from `models/auto/feature_table.py`. [auto](auto.md) says how they are used.
+
+A ranker sees log(1 + scale × value). A value is 0 where nothing is known.
+
+| Term | Meaning |
+|---|---|
+| Fading over T | An event of age t counts 1 / (1 + t / T)². |
+| Within about D | An event at distance d counts 1 / (1 + d² / D²)². |
+| Step | One time at which the user had anything, such as a basket. |
+| Active days or hours | Time in which each gap between the user's events counts as a week at most. |
+| Peer | One of the 50 users who share most of the user's items. |
+
+The user's own sums from `at_hour` on also fade over 125 active days, unless they name another span.
+Other people's events [count once per person in 14 days](auto.md#people-not-events).
+"""
+
+
+def as_markdown() -> str:
+    """The text of `docs/features.md`."""
+    sections = SECTIONS | {f"Extra group: {name}": group for name, group in EXTRAS.items()}
+    lines = [_PAGE]
+    for title, features in (sections | {"For each signal, as in `signal_0_rank`": SIGNAL}).items():
+        lines += [f"## {title}\n", "| Feature | Scale | Meaning |", "|---|--:|---|"]
+        lines += [f"| `{name}` | {scale:g} | {meaning} |" for name, scale, meaning in features]
+        lines.append("")
+    return "\n".join(lines)

@@ -14,6 +14,7 @@ from whenwhere.inference.scorer import Filters
 from whenwhere.models.auto import aggregates, candidates
 from whenwhere.models.auto.aggregates import Request, hours_ago
 from whenwhere.models.auto.clock import active_time, real_time
+from whenwhere.models.auto.distances import distance_odds
 from whenwhere.models.auto.event_index import EventLists
 from whenwhere.models.auto.feature_table import (
     N_CROWD_SUMS,
@@ -268,8 +269,7 @@ def _describe_item(
     if not math.isnan(at.lat):
         away = km_squared(at.lat, at.lon, lat, lon, at.east)
         x[F.distance], x[F.closeness] = math.sqrt(away), bell(away / 0.05)
-        x[F.within_1km], x[F.within_4km] = bell(away), bell(away / 16)
-        x[F.beyond_4km] = max(x[F.distance] - 4, 0)
+        x[F.within_1km], x[F.distance_odds] = bell(away), distance_odds(away)
     places = work.places
     if places.weight[0] > 0:
         nearest = math.inf

@@ -164,7 +164,8 @@ def _nearest(embedding: Array, profiles: Array, among: Array, blocked: Array) ->
     for n in range(len(profiles)):
         best[:] = 0
         for item in among:
-            if not blocked[item] and (cosine := product(embedding[item], profiles[n])) > best[0]:
+            cosine = 0 if blocked[item] else product(embedding[item], profiles[n])
+            if cosine > best[0]:
                 sift_down(best, found[n], _CANDIDATES, cosine, item)
     return found
 

@@ -45,7 +45,7 @@ GOOD_RULE = {
 GOOD_RULE |= {
     "crowd_here": 0.5,
     "closeness": 0.6,
-    "within_4km": 0.6,
+    "distance_odds": 0.4,
     "crowd_context": 0.2,
     "peers": 0.5,
     "beside_recent": 0.2,

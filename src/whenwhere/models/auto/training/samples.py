@@ -16,6 +16,7 @@ from whenwhere.data.timelines import Spans
 from whenwhere.inference.reasons import POPULAR_THERE
 from whenwhere.inference.scorer import Requests
 from whenwhere.metrics.ground_truth import GroundTruth
+from whenwhere.models.auto.distances import draw_distances
 from whenwhere.models.auto.scorer import Kind
 from whenwhere.models.auto.training.stages import Stage
 from whenwhere.util.arrays import Array, among, offsets
@@ -24,13 +25,10 @@ from whenwhere.util.arrays import Array, among, offsets
 _WITHOUT_CLOCK = 0.1
 _BEHIND = 0.1  # the user's latest few events are missing
 _DESCRIBED = 0.5  # of visitors, who bring attributes
-_FROM_THE_VENUE = 0.68  # the others are made where the event was logged
+_FROM_THE_VENUE = 0.75  # the others are made where the event was logged
 
 _AT_THE_ITEM = 0.01  # degrees within which an event was at its item
 _LARGEST_CART = 6
-# How far people are from where they then go: shares of log-normal distances, as (share, median
-# kilometres, spread). Together they reach from 30 m to 30 km.
-_DISTANCES = np.array([(0.26, 0.11, 0.6), (0.40, 0.95, 0.55), (0.32, 2.6, 0.4), (0.02, 10, 0.6)])
 
 
 class Sample(NamedTuple):
@@ -156,8 +154,7 @@ def _from_some_way_off(asked: Log, venue: Array, rng: np.random.Generator) -> Lo
     size, logged = asked.size, np.column_stack([asked.lat, asked.lon])
     at_venue = (np.abs(venue - logged) < _AT_THE_ITEM).all(axis=1)
     from_venue = np.isnan(asked.lat) | (at_venue & (rng.random(size) < _FROM_THE_VENUE))
-    _, median, spread = _DISTANCES[rng.choice(len(_DISTANCES), size, p=_DISTANCES[:, 0])].T
-    far = (median * np.exp(spread * rng.standard_normal(size))).clip(0.03, 30)
+    far = draw_distances(size, rng)
     km = np.where(from_venue, far, np.exp(rng.uniform(np.log(0.01), np.log(0.25), size)))
     origin = np.where(from_venue[:, None], venue, logged)
     lat, lon = displaced(origin[:, 0], origin[:, 1], km, rng)
