@@ -24,6 +24,7 @@ _CATEGORIES = {
 }
 _PATTERNS = ("floral", "striped", "spotted", "woodland", "nautical", "plain")
 _COLOURS = ("Red", "Blue", "Green", "Pink", "Ivory", "Grey")
+_DESIGNS = len(_COLOURS) * len(_PATTERNS) * 3
 
 
 class GeneratedShop(NamedTuple):
@@ -46,13 +47,16 @@ def generate_shop(
     """
     rng = np.random.default_rng(seed)
     category = np.arange(items) % len(_CATEGORIES)
-    pattern = rng.integers(len(_PATTERNS), size=items)
+    # Each design is a colour, a pattern and a product. None repeats before all have been used.
+    designs = rng.permuted(np.tile(np.arange(_DESIGNS), (len(_CATEGORIES), 1)), axis=1)
+    design = designs[category, np.arange(items) // len(_CATEGORIES) % _DESIGNS]
+    colour, pattern, noun = np.unravel_index(design, (len(_COLOURS), len(_PATTERNS), 3))
     activity = rng.lognormal(0, 0.8, users)
     shopper = rng.choice(users, baskets, p=activity / activity.sum())
     sizes = 2 + rng.poisson(3, baskets)
     basket = np.repeat(np.arange(baskets), sizes)
     user = shopper[basket]
-    viewed = _views(rng, user, users, category, pattern)
+    viewed = _views(rng, basket, user, users, category, pattern)
     opened = np.sort(rng.integers(days * 86_400, size=baskets))[basket]
     seen = opened + 60 * position_in_group(sizes)
     carted = rng.random(len(user)) < 0.45
@@ -81,18 +85,26 @@ def generate_shop(
         quantity="quantity",
         basket=pl.format("b{}", "basket"),
     )
-    return GeneratedShop(events, _products(rng, category, pattern))
+    return GeneratedShop(events, _products(rng, category, colour, pattern, noun))
 
 
 def _views(
-    rng: np.random.Generator, user: Array, users: int, category: Array, pattern: Array
+    rng: np.random.Generator,
+    basket: Array,
+    user: Array,
+    users: int,
+    category: Array,
+    pattern: Array,
 ) -> Array:
-    """The item that each of these users looks at."""
+    """The item of each view, from its basket and its user."""
     n_categories, size = min(len(_CATEGORIES), len(category)), len(user)
     favourites = rng.integers(n_categories, size=(users, 2))
     is_favourite = rng.random(size) < 0.7
     side = rng.integers(2, size=size)
     aisle = np.where(is_favourite, favourites[user, side], rng.integers(n_categories, size=size))
+    # Half of the views stay in the category that the visit began with.
+    led_by = np.where(rng.random(size) < 0.5, np.searchsorted(basket, basket), np.arange(size))
+    is_favourite, side, aisle = is_favourite[led_by], side[led_by], aisle[led_by]
     shelves, bounds = grouped(category), offsets(np.bincount(category))
 
     def pick(aisles: Array) -> Array:
@@ -109,15 +121,17 @@ def _views(
     return np.where(is_habit, pick(favourites)[user, side], chosen)
 
 
-def _products(rng: np.random.Generator, category: Array, pattern: Array) -> pl.DataFrame:
+def _products(
+    rng: np.random.Generator, category: Array, colour: Array, pattern: Array, noun: Array
+) -> pl.DataFrame:
     size, about = len(category), list(_CATEGORIES.values())
-    nouns = pl.Series([noun for names, _, _ in about for noun in names])
+    nouns = pl.Series([name for names, _, _ in about for name in names])
     usual = np.array([price for _, price, _ in about])[category]
     parts = pl.DataFrame(
         {
-            "colour": pl.Series(_COLOURS).gather(rng.integers(len(_COLOURS), size=size)),
+            "colour": pl.Series(_COLOURS).gather(colour),
             "pattern": pl.Series(_PATTERNS).gather(pattern),
-            "noun": nouns.gather(3 * category + rng.integers(3, size=size)),
+            "noun": nouns.gather(3 * category + noun),
         }
     )
     first = _START.date() - timedelta(days=730)

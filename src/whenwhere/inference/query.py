@@ -147,15 +147,3 @@ def documented(*scopes: Scope) -> Callable[[Method], Method]:
         return method
 
     return document
-
-
-def __getattr__(name: str) -> Any:
-    """Earlier names, until their callers have moved."""
-    from importlib import import_module
-
-    if name == "Ask":
-        return lambda user=None: Query(user=user)
-    for home in ("arguments", "requests", "given_history") * (not name.startswith("_")):
-        if hasattr(module := import_module(f"whenwhere.inference.{home}"), name):
-            return getattr(module, name)
-    raise AttributeError(name)
