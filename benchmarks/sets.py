@@ -77,11 +77,11 @@ def generated(*size, **options):
 
 
 @contextmanager
-def served(path):
+def served(path, program=("-m", "whenwhere")):
     """A real server on loopback: its address and its process."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "whenwhere", "serve", path, "--port", str(port)]
+    command = [sys.executable, *program, "serve", path, "--port", str(port)]
     server = subprocess.Popen(command, stderr=subprocess.DEVNULL)
     try:
         while server.poll() is None:

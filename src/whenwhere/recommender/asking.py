@@ -23,6 +23,7 @@ from whenwhere.inference.query import Query, documented, names_in, query_within
 from whenwhere.inference.reasons import FALLBACK_REASONS, WORDS
 from whenwhere.inference.requests import coded_batch, coded_requests
 from whenwhere.inference.scorer import Filters, Ranked, Requests
+from whenwhere.recommender.overview import item_places, overview
 from whenwhere.recommender.turns import Turns
 from whenwhere.storage.fitted import Fitted
 from whenwhere.util.arrays import Array
@@ -98,6 +99,30 @@ class Asking:
         """The items that can be recommended."""
         with self.lock:
             return self._names.items.ids(np.flatnonzero(~self._retired), "item")
+
+    def user_key(self, user: Any) -> str:
+        """The text under which a user is filed, or would be: the same for 42, 42.0 and "42"."""
+        return self._names.users.key(user)
+
+    def overview(self) -> dict[str, Any]:
+        """What a page needs to try the model out.
+
+        Returns:
+            `model`, `repeats` and `zone`; a sample of `users`; the `places` of popular items; the
+            local time of the `latest` event; whether it `heeds` a request's day, hour and position;
+            and some values of the `contexts` that it heeds.
+        """
+        return overview(self.fitted, self.lock, self.answer)
+
+    def places(self, items: Sequence[Any], user: Any = None) -> list[list[float] | None]:
+        """Each item's [lat, lon]: as listed, or else where its events are, or else None.
+
+        Of a large log only a sample is looked at, which always holds the events of `user`.
+        """
+        with self.lock:
+            codes = self._names.items.codes(items)
+            found = item_places(self._history, codes, self._names.users.code(user))
+        return [None if np.isnan(place[0]) else place for place in found.tolist()]
 
     @documented("row", "single", "batch", "items")
     def recommend(self, user: Any = None, k: int = 10, **arguments: Any) -> pl.DataFrame:

@@ -1,11 +1,13 @@
 """What every request passes first: who may ask, how much they may send, and counting."""
 
+import asyncio
 import hmac
 import ipaddress
 import json
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -15,6 +17,7 @@ from whenwhere.errors import WhenwhereError
 MAX_BODY = 8 * 2**20
 MAX_QUERY = 2**15
 _SHORTEST_TOKEN = 16
+_FEW_LISTS = 100  # counting more than these would hold up other requests
 # These hold no data, so they need no token. Nor do the pages' files, under /static/.
 _OPEN = {"/", "/docs", "/health", "/openapi.json"}
 # All that the read token reaches. A new route is closed to it until it is named here.
@@ -77,6 +80,7 @@ def admit(scope: Scope, tokens: Tokens) -> tuple[int, str] | None:
     headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
     host, guarded = headers.get(b"host", ""), not is_open(scope["path"])
     authorization = headers.get(b"authorization", "")
+    scope["preview"] = b"x-preview" in headers  # its lists are shown to no user
     if not tokens.full:
         # Another site can point its own name at this machine, but its requests carry that name.
         if not is_loopback(host.rpartition("]")[0].lstrip("[") or host.partition(":")[0].lower()):
@@ -98,13 +102,14 @@ def admit(scope: Scope, tokens: Tokens) -> tuple[int, str] | None:
     return None
 
 
+@dataclass
 class Guard:
-    """ASGI middleware. `record` gets each request's route, status and seconds."""
+    """ASGI middleware. A route that serves lists leaves `scope["served"]`: queries and answers."""
 
-    def __init__(
-        self, app: ASGIApp, tokens: Tokens, record: Callable[[str, int, float], None]
-    ) -> None:
-        self.app, self.tokens, self.record = app, tokens, record
+    app: ASGIApp
+    tokens: Tokens
+    saw_request: Callable[[str, int, float], None]  # the route, status and seconds
+    saw_lists: Callable[[Any, Any, float], None]  # the queries, answers and time of arrival
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -114,6 +119,12 @@ class Guard:
         async def noting(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
+            # Before the reply leaves, since an event that follows from it may come at once.
+            if (served := scope.pop("served", None)) and not scope["preview"]:
+                if len(served[0]) > _FEW_LISTS:
+                    await asyncio.to_thread(self.saw_lists, served[0], served[1], started)
+                else:
+                    self.saw_lists(served[0], served[1], started)
             await send(message)
 
         try:
@@ -124,7 +135,7 @@ class Guard:
         finally:
             # The route's pattern and never the path, which can hold an id.
             route = getattr(scope.get("route"), "path", "other")
-            self.record(route, status, time.perf_counter() - started)
+            self.saw_request(route, status, time.perf_counter() - started)
         return None
 
 

@@ -1,0 +1,64 @@
+"""Metrics of how well the served lists do."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Counter
+
+from whenwhere.inference.query import Query
+from whenwhere.recommender.asking import Answer
+from whenwhere.server.last_lists import LastLists
+
+
+class Quality:
+    """Hears of the lists that this worker serves, and of every entry in the journal.
+
+    `identify` gives a user's key, and the tombstone that their forgetting would carry.
+    """
+
+    def __init__(
+        self, registry: CollectorRegistry, identify: Callable[[object], tuple[str, str]]
+    ) -> None:
+        def counter(name: str, meaning: str) -> Counter:
+            return Counter(f"whenwhere_{name}", meaning, registry=registry)
+
+        self._lists = counter("lists", "Lists served by /recommend.")
+        self._unknown = counter("unknown_user_lists", "Lists for an unknown user, or for none.")
+        self._fallback = counter("fallback_lists", "Lists filled in part or whole by popularity.")
+        self._judged = counter("events_after_list", "Events whose user's last list is remembered.")
+        self._hits = counter("events_in_list", "Events whose item was in their user's last list.")
+        shared = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        self._last_lists = LastLists(Path(shared, "last-lists") if shared else None)
+        self._identify, self._forgot_at = identify, 0.0
+
+    def saw_lists(
+        self, queries: Sequence[Query], answers: Sequence[Answer], asked_at: float
+    ) -> None:
+        """`asked_at` is when the request arrived, by `time.perf_counter`."""
+        self._lists.inc(len(answers))
+        for query, answer in zip(queries, answers, strict=True):
+            if not answer.known:
+                self._unknown.inc()
+            if answer.fallback:
+                self._fallback.inc()
+            if query.user is not None:
+                key, tombstone = self._identify(query.user)
+                self._last_lists.remember(key, tombstone, answer.items)
+                # A list that was under way during a forgetting may be that user's. This is checked
+                # after the write, so that no forgetting can fall between the check and the write.
+                if self._forgot_at > asked_at:
+                    self._last_lists.drop(key)
+
+    def saw_events(
+        self, positions: Sequence[int], users: Sequence[str], items: Sequence[str]
+    ) -> None:
+        judged, hits = self._last_lists.count(positions, users, items)
+        self._judged.inc(judged)
+        self._hits.inc(hits)
+
+    def saw_forgetting(self, tombstones: Sequence[str] | None) -> None:
+        """None stands for users who cannot be told, and so for everyone."""
+        self._forgot_at = time.perf_counter()
+        self._last_lists.forget(tombstones)
