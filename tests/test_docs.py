@@ -31,19 +31,27 @@ def files(generated, tmp_path, monkeypatch):
         )
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
-@pytest.mark.usefixtures("files")
-def test_the_guide_runs_as_written(generated):
+def blocks(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S))
+
+
+def run_shell(page):
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.S)
-    script = "trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n" + "".join(blocks).replace(
-        "8000", port
-    )
+    script = "trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n"
+    script += blocks(page, "sh").replace("8000", port)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "no_proxy": "127.0.0.1"}
     done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.usefixtures("files")
+def test_the_guide_runs_as_written(generated):
+    done = run_shell(ROOT / "docs/guide.md")
     assert '{"items":[{"item":"v' in done.stdout
     assert "Applied 1 newer" in done.stderr
     assert "Forgot 1 of" in done.stderr
@@ -58,9 +66,13 @@ def test_the_guide_runs_as_written(generated):
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
 @pytest.mark.usefixtures("files")
-def test_python_examples_run(page, tmp_path):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S)), {})
-    assert {*tmp_path.glob("*.ww"), *tmp_path.glob("*.html")}
+def test_python_examples_run(page):
+    exec(blocks(page, "python"), {})
+    if page.name == "shop.md":  # its commands go on from the model that its Python saved
+        printed = run_shell(page).stdout
+        assert '"stored":1' in printed
+        assert '"title":"Green floral bunting"' in printed
+        assert "reason,title,price" in Path("newsletter.csv").read_text().splitlines()[0]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

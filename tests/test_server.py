@@ -4,14 +4,19 @@ import itertools
 import os
 import random
 import shutil
+import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import httpx
+import psutil
 import pytest
 from servers import eventually, servers
 
 import whenwhere as ww
+from whenwhere.data.schema import ROLES
 from whenwhere.data.synthetic import ZONE
 
 ASK = {"user": "u1", "at": "2026-09-01T08:30", "lat": 40.75, "lon": -73.98}
@@ -220,3 +225,134 @@ def test_bad_requests_are_refused_and_store_nothing(serve):
         for text in ("secret-user", "12.345&")
     )
     assert server.model.with_name("model.ww.journal").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_post_takes_every_column_of_the_schema(serve):
+    server = serve("most-used")
+    event = {role.name: role.example for role in ROLES.values() if role.stored} | {"user": "new"}
+    event |= {"time": "2026-09-01T08:30:00-04:00", "count": 2}
+    assert server.post("/events", json=event).json() == {"stored": 1, "duplicates": 0}
+    shown = server.get("/users/new").json()
+    wanted = {name: value for name, value in event.items() if name not in ("tz", "id")}
+    assert shown == {"user": "new", "total": 1, "events": [pytest.approx(wanted)]}
+    assert server.get("/users/stranger").status_code == 404
+
+    forms = [f"Aug {day}, 2026 8:30 AM" for day in range(1, 31)] + [
+        1788000000 + n for n in range(20)
+    ]
+    batch = [{"user": "many", "item": "v1", "time": form} for form in forms]
+    assert (
+        "row 7"
+        in server.post("/events", json=[*batch[:7], batch[0] | {"time": "Aug 32"}, *batch]).text
+    )
+    server.post("/events", json=batch).raise_for_status()
+    for event in batch:
+        server.post("/events", json=event | {"user": "one by one"}).raise_for_status()
+    together, alone = (
+        [row["time"] for row in server.get(f"/users/{user}").json()["events"]]
+        for user in ("many", "one by one")
+    )
+    assert together == alone
+    assert together[0] == "2026-08-01T08:30:00-04:00"
+    assert [row["time"] for row in server.get("/users/many?limit=2").json()["events"]] == alone[-2:]
+
+
+def test_a_clean_stop_despite_a_stalled_upload_leaves_files_to_copy(serve, tmp_path):
+    server = serve("popular")
+    server.post("/events", json=[{"user": "new", "item": "v1"}] * 500).raise_for_status()
+    with socket.create_connection(("127.0.0.1", server.base_url.port)) as stalled:
+        stalled.sendall(b"POST /events HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n[")
+        server.get("/health")
+        server.stop()
+    (tmp_path / "copy").mkdir()
+    for name in ("model.ww", "model.ww.journal"):
+        shutil.copy(tmp_path / name, tmp_path / "copy")
+    assert ww.load(tmp_path / "copy" / "model.ww").events("new").height == 500
+
+
+def test_workers_fail_together_and_end_with_their_parent(serve):
+    server = serve("popular", "--workers", "2")
+    server.post("/events", json={"user": "new", "item": "v1"}).raise_for_status()
+    server.model.with_name("model.ww.journal").unlink()
+    assert server.post("/events", json={"user": "new", "item": "v2"}).status_code == 503
+    assert server.get("/health").status_code == 503
+    assert server.lists(user="new")
+    eventually(lambda: ww.load(server.model).events("new").height == 1)
+    children = psutil.Process(server.process.pid).children()
+    server.process.kill()
+
+    def ended(child):
+        try:
+            return child.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    eventually(lambda: all(map(ended, children)))
+
+
+def test_three_servers_and_their_database_are_killed_under_writes(saved, postgres, tmp_path):
+    url, rng, numbers = postgres.new_database(), random.Random(0), itertools.count()
+    sent, stop, refused = [], threading.Event(), set()
+
+    def write(writer):
+        """As a client should: a batch goes to one server after another until one accepts it."""
+        while not stop.is_set():
+            batch = [
+                {
+                    "user": f"writer-{n % 5}",
+                    "item": f"v{n % 50}",
+                    "time": 1788000000 + 100 * n,
+                    "id": n,
+                }
+                for n in (next(numbers) for _ in range(3))
+            ]
+            for server in itertools.islice(itertools.cycle(three), writer, None):
+                try:
+                    status = server.post("/events", json=batch).status_code
+                except httpx.TransportError:
+                    continue
+                if status == 200:
+                    break
+                refused.add(status)
+                time.sleep(0.05)
+            sent.extend(batch)
+
+    def more_are_sent():
+        count = len(sent)
+        eventually(lambda: len(sent) > count + rng.randrange(30, 90))
+
+    with servers() as start, ThreadPoolExecutor(3) as pool:
+        paths = [shutil.copy(saved("most-used")[0], tmp_path / f"{n}.ww") for n in range(3)]
+        three = list(pool.map(lambda path: start(path, "--journal", url), paths))
+        writing = [pool.submit(write, writer) for writer in range(3)]
+        try:
+            for server in three[: max(KILLS - 1, 1)]:
+                more_are_sent()
+                server.kill()
+                more_are_sent()
+                server.start()
+                postgres.kill()
+                try:
+                    eventually(lambda: all(s.get("/health").status_code == 503 for s in three))
+                    assert all(server.lists(user="u1") for server in three)
+                    assert three[2].delete("/items/v1").status_code == 503
+                finally:
+                    postgres.start()
+            more_are_sent()
+        finally:
+            stop.set()
+        assert [future.result() for future in writing] == [None] * 3
+        assert refused == {503}
+        three[0].delete("/users/u149").raise_for_status()
+        eventually(lambda: all(s.get("/users/u149").status_code == 404 for s in three))
+        eventually(lambda: not any(b"u149" in path.read_bytes() for path in paths))
+        wanted = ww.load(saved("most-used")[0])
+        wanted.update(sent)
+        wanted.forget("u149")
+        for user in [f"writer-{n}" for n in range(5)]:
+            times = sorted(event["time"] for event in sent if event["user"] == user)
+            for server in three:
+                held = server.get(f"/users/{user}").json()["events"]
+                assert [datetime.fromisoformat(row["time"]).timestamp() for row in held] == times
+                assert server.lists(user=user) == wanted.recommend(user).to_dicts()
+    assert not any(postgres.password.encode() in file.read_bytes() for file in tmp_path.iterdir())

@@ -1,6 +1,8 @@
 """The application: its routes, and how errors become replies."""
 
+import asyncio
 import gc
+import logging
 import multiprocessing
 import os
 import shutil
@@ -46,12 +48,18 @@ async def _hang_up(_: Request, __: Exception) -> Response:
     return reply({"error": "The upload was cut short."}, 400)
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A request that is cut off at shutdown has been reported already, and needs no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
 def create_app(live: LiveModel, tokens: Tokens) -> FastAPI:
     @asynccontextmanager
     async def watching(_: FastAPI) -> AsyncIterator[None]:
         # By default a busy thread keeps the interpreter for 5 ms whenever a request lets go of it.
         sys.setswitchinterval(_TURN_SECONDS)
         gc.freeze()  # or each full collection stalls requests while it walks all that is loaded
+        logging.getLogger("uvicorn.error").addFilter(_is_news)
         stop = threading.Event()
         live.watch(stop)
         yield

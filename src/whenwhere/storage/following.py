@@ -123,7 +123,8 @@ def _adopt_released(holdings: Holdings, journal: Journal) -> None:
                 holdings.show_edits("item", _change_items(holdings, [entry]))
             elif entry.kind == "item":
                 body = from_json(entry.body)
-                record.cells["item"].replace(body["item"], body["cells"], (), entry.stamp)
+                others = holdings.item_columns()
+                record.cells["item"].replace(body["item"], body["cells"], others, entry.stamp)
         link = [max(entries[-1].position if entries else 0, min(about.pruned, events_at)), 0]
     record.links[journal.name] = link
     del record.released[journal.name]

@@ -186,10 +186,12 @@ class Holdings:
     ) -> None:
         """Replace all attributes of an item, and restore it. `show_edits` must follow."""
         edits = self.record.cells["item"]
-        held = self.coding.labels.given(self.names.items.codes([item])).columns
-        edits.replace(item, cells, [*held, *edits.hashes], stamp)
+        edits.replace(item, cells, self.item_columns(), stamp)
         edits.titles = dict(titles) | edits.titles
         self.retire([item], stamp, False)
+
+    def item_columns(self) -> list[str]:
+        return [*self.coding.labels.attributes, *self.record.cells["item"].hashes]
 
     def show_edits(self, role: str, keys: Sequence[str]) -> None:
         """Write the record's edits of these ids into the model."""

@@ -59,9 +59,10 @@ class PostgresJournal(Journal):
     def at(url: str, create: bool) -> "PostgresJournal":
         if not url.startswith(("postgresql://", "postgres://")):
             raise JournalError("A shared journal is a URL such as postgresql://user@host/database.")
-        if (settings := postgresql_settings(url)) not in _given:
+        journal = PostgresJournal(settings := postgresql_settings(url), create)
+        if settings not in _given:
             _given.append(settings)
-        return PostgresJournal(settings, create)
+        return journal
 
     @staticmethod
     def named_by(address: dict[str, Any], path: Path) -> "PostgresJournal":
