@@ -4,14 +4,18 @@ import random
 import shutil
 import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
+from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 from servers import eventually, servers
 
 import whenwhere as ww
+from whenwhere.inference.query import Query
 from whenwhere.server.last_lists import ROWS, WIDTH, LastLists
+from whenwhere.server.quality import Quality
 
 ANY_WORKER = {"Connection": "close"}
 
@@ -73,7 +77,7 @@ def test_two_workers_count_as_a_plain_loop_does(start, tmp_path):
             wanted["events_in_list"] += item in last.get(user, ())
     assert forgotten
     assert min(wanted.values()) > 5
-    assert {name: metrics(server)[name] for name in names} == wanted
+    eventually(lambda: wanted.items() <= metrics(server).items(), seconds=30)
 
 
 def test_forgetting_erases_one_users_list_and_no_id_shows(start, saved, cli, tmp_path):
@@ -132,6 +136,17 @@ def test_the_ages_of_the_model_and_its_latest_event(start, tmp_path):
     assert before <= then.timestamp() + found["latest_event_age_seconds"] <= after
     post(server, "a", "y")
     assert 0 <= metrics(server)["latest_event_age_seconds"] <= time.time() - after + 1
+
+
+def test_a_list_under_way_when_its_user_is_forgotten_is_not_kept():
+    registry = CollectorRegistry()
+    quality, asked_at = Quality(registry, lambda user: (user, f"tomb-{user}")), time.perf_counter()
+    quality.saw_forgetting(["tomb-gone"])
+    answer = SimpleNamespace(items=["x"], known=True, fallback=False)
+    quality.saw_lists([Query(user="gone"), Query(user="stays")], [answer] * 2, asked_at)
+    for position, (user, count) in enumerate([("gone", 0), ("stays", 1)], 1):
+        quality.saw_events([position], [user], ["x"])
+        assert registry.get_sample_value("whenwhere_events_in_list_total") == count
 
 
 def test_the_table_of_lists_is_bounded_and_forgetting_leaves_no_byte(tmp_path):

@@ -11,6 +11,8 @@ from whenwhere.inference.query import Query
 from whenwhere.recommender.asking import Answer
 from whenwhere.server.last_lists import LastLists
 
+_LONGEST_REQUEST = 120  # seconds
+
 
 class Quality:
     """Hears of the lists that this worker serves, and of every entry in the journal.
@@ -31,7 +33,10 @@ class Quality:
         self._hits = counter("events_in_list", "Events whose item was in their user's last list.")
         shared = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
         self._last_lists = LastLists(Path(shared, "last-lists") if shared else None)
-        self._identify, self._forgot_at = identify, 0.0
+        self._identify = identify
+        # When the latest forgettings were seen, by tombstone, and when everyone's last was.
+        self._forgot_at: dict[str, float] = {}
+        self._cleared_at = 0.0
 
     def saw_lists(
         self, queries: Sequence[Query], answers: Sequence[Answer], asked_at: float
@@ -46,9 +51,9 @@ class Quality:
             if query.user is not None:
                 key, tombstone = self._identify(query.user)
                 self._last_lists.remember(key, tombstone, answer.items)
-                # A list that was under way during a forgetting may be that user's. This is checked
+                # The user may have been forgotten while the list was under way. This is checked
                 # after the write, so that no forgetting can fall between the check and the write.
-                if self._forgot_at > asked_at:
+                if self._cleared_at > asked_at or self._forgot_at.get(tombstone, 0) > asked_at:
                     self._last_lists.drop(key)
 
     def saw_events(
@@ -60,5 +65,9 @@ class Quality:
 
     def saw_forgetting(self, tombstones: Sequence[str] | None) -> None:
         """None stands for users who cannot be told, and so for everyone."""
-        self._forgot_at = time.perf_counter()
+        now = time.perf_counter()
+        recent = {key: at for key, at in self._forgot_at.items() if now - at < _LONGEST_REQUEST}
+        self._forgot_at = recent | dict.fromkeys(tombstones or (), now)
+        if tombstones is None:
+            self._cleared_at = now
         self._last_lists.forget(tombstones)
