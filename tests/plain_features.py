@@ -122,6 +122,7 @@ def own_sums(past, ask, clock, idle):
             follows=follows * w * like_gap**0.5,
             follows_at_hour=follows * w * like_gap * near_hour,
             here=w * fade(away / 0.08),
+            on_the_spot=w * fade(away / 0.015**2),
             near_here=w * fade(away),
             here_at_hour=w * fade(away / 0.15) * near_hour,
             same_context=w * (0 < same == len(given)),
@@ -192,6 +193,7 @@ def crowd_sums(typed, events, crowd, own, ask, clock, point, is_cart):
     for e in crowd:
         if point and abs(cell(e.lat, e.lon) - cell(*point)).max() <= 1:
             away, w = km(point, (e.lat, e.lon)) ** 2, 0.2 + 0.8 * fade(clock.age(e.time) / 3000)
+            x[e.item]["crowd_on_the_spot"] += w * fade(away / 0.015**2)
             at_hour = fade(away / 0.15) * fade(apart(e.hour, ask.hour) ** 2 / 16)
             x[e.item].update(
                 crowd_here=w * fade(away / 0.08),
@@ -237,7 +239,7 @@ def of_place(place, ask, own, places):
         x |= {"distance": d, "closeness": fade(d**2 / 0.05)}
         x |= {
             "within_1km": fade(d**2),
-            "distance_odds": 1 / (1 + (d / 0.14) ** 6) + 0.009 / (1 + (d / 1.45) ** 4),
+            "distance_odds": 1 / (1 + (d / 0.14) ** 6) + 0.01 / (1 + (d / 1.6) ** 4),
         }
     if own:
         away = {item: km(place, places[item]) for item in own}
@@ -365,9 +367,12 @@ def plain_features(world, typed, typed_past, ask, items, is_cart=False):
     places = world.catalogue.item_place.tolist()
     point = (ask.lat, ask.lon) if not math.isnan(ask.lat) else past and places[past[-1].item]
     others = crowd_sums(typed, events, crowd, own, ask, clock, point, is_cart)
-    request = {}
+    request = Counter()
+    for sums_of_item in [] if math.isnan(ask.lat) else others.values():
+        request |= {"spot_is_logged": min(sums_of_item["crowd_on_the_spot"], 1)}
+    request = dict(request)
     if past:
-        request = {"user_events": len(past), "user_variety": len(own) / len(past)}
+        request |= {"user_events": len(past), "user_variety": len(own) / len(past)}
         request |= {"user_idle": min(idle, 1000), "user_active": fade(idle * 60)}
         request["user_loyalty"] = totals["follows"] + totals["with_last"]
         request["moved"] = np.nan_to_num(km((ask.lat, ask.lon), places[past[-1].item]))

@@ -10,8 +10,8 @@ from whenwhere.data.coding import Coding
 from whenwhere.data.events import Events
 from whenwhere.data.history import History
 from whenwhere.data.io.clock import last_offset
+from whenwhere.data.io.frames import as_frame
 from whenwhere.data.io.read import read_more
-from whenwhere.data.io.sources import as_frame
 from whenwhere.data.log import NO_TIME, Log
 from whenwhere.data.timelines import Spans
 from whenwhere.inference.arguments import id_list, is_table

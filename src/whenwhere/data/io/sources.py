@@ -15,7 +15,7 @@ from whenwhere.data.files import File, Fingerprint
 from whenwhere.data.io import workbooks
 from whenwhere.data.io.databases import SQLITE_MAGIC, is_url, read_database, without_secrets
 from whenwhere.data.io.delimited import HeaderTest, read_delimited
-from whenwhere.data.io.frames import as_frame as as_frame
+from whenwhere.data.io.frames import as_frame
 from whenwhere.data.io.json_text import is_json, read_json
 from whenwhere.data.io.limits import check_memory
 from whenwhere.data.io.text import check_lines, first_line, plain_text

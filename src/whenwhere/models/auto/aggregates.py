@@ -33,6 +33,7 @@ _SEEDS, _SEED_EVENTS = 40, 60
 _CLOSE_SEEDS, _CLOSE_EVENTS, _CLOSE_REACH = 5, 30, 3
 PEERS, _PEER_EVENTS = 50, 80
 _CELL_EVENTS, _CELL_ITEMS, _CONTEXT_EVENTS = 150, 300, 400
+_SPOT_KM = 0.015
 _BASKET_ITEMS = 60
 _LONGEST_PAUSE = 168.0  # hours
 
@@ -149,6 +150,7 @@ def sum_own(past: Log, pauses: Pauses, at: Request, context: Array, own: Accumul
 
         away = km_squared(at.lat, at.lon, past.lat[row], past.lon[row], at.east)
         sums[OWN.here] += weight * bell(away / 0.08)
+        sums[OWN.on_the_spot] += weight * bell(away / _SPOT_KM**2)
         sums[OWN.near_here] += weight * bell(away / 1.0)
         sums[OWN.here_at_hour] += weight * bell(away / 0.15) * near_hour
         asked = alike = 0
@@ -292,6 +294,7 @@ def sum_nearby(lists: EventLists, at: Request, lat: float, lon: float, sums: Acc
                     sums.sums[entry(sums, events.item[row])],
                 )
                 of_item[CROWD.crowd_here] += weight * bell(away / 0.08)
+                of_item[CROWD.crowd_on_the_spot] += weight * bell(away / _SPOT_KM**2)
                 of_item[CROWD.crowd_near] += weight * bell(away / 1.0)
                 of_item[CROWD.crowd_here_at_hour] += (
                     weight * bell(away / 0.15) * bell(apart * apart / 16)

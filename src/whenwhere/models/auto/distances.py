@@ -9,8 +9,8 @@ import numpy as np
 from whenwhere.util.arrays import Array
 from whenwhere.util.jit import interpreted, kernel
 
-_ON_THE_SPOT_KM, _TRIP_KM = 0.14, 1.45  # at which each kind's odds have halved
-_TRIP_ODDS = 0.009  # so that about half of all requests are of that kind
+_ON_THE_SPOT_KM, _TRIP_KM = 0.14, 1.6  # at which each kind's odds have halved
+_TRIP_ODDS = 0.01  # so that about three in five requests are of that kind
 _NEAREST_KM, _FARTHEST_KM = 0.01, 30
 
 

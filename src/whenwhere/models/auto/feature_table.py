@@ -61,6 +61,7 @@ OWN_SUMS = [
     _sum("after_like_gap", "After a gap about as long as the present one."),
     _sum("with_last", "Within 6 hours of an earlier use of the user's last item."),
     _sum("here", "Within about 300 m of the request."),
+    _sum("on_the_spot", "Within about 15 m of the request."),
     _sum("near_here", "Within about 1 km of the request."),
     _sum("here_at_hour", "Within about 400 m of the request, near this time of day."),
     _sum("same_context", "With every context value of the request."),
@@ -75,6 +76,7 @@ CROWD_SUMS = [
     _sum("after_last", "Straight after others' uses of the user's last item."),
     _sum("same_basket", "For a cart: in others' baskets beside its items."),
     _sum("crowd_here", "Within about 300 m of the request, or else of the user's last place."),
+    _sum("crowd_on_the_spot", "Within about 15 m of the same point."),
     _sum("crowd_near", "Within about 1 km of the same point."),
     _sum("crowd_here_at_hour", "Within about 400 m of it, near this time of day."),
     _sum("crowd_context", "With context values of the request."),
@@ -149,6 +151,9 @@ REQUEST = [
     Feature("clock_known", 1, "1 if the request has a time."),
     Feature("hour", 1, "Local hours since 04:00."),
     Feature("weekend", 1, "1 on a Saturday or Sunday."),
+    Feature(
+        "spot_is_logged", 100, "The highest `crowd_on_the_spot`, up to 1, if a place is given."
+    ),
     Feature("moved", 10, "Kilometres between the request and the user's last place."),
 ]
 ATTRIBUTES = [

@@ -17,6 +17,7 @@ from whenwhere.models.auto.clock import active_time, real_time
 from whenwhere.models.auto.distances import distance_odds
 from whenwhere.models.auto.event_index import EventLists
 from whenwhere.models.auto.feature_table import (
+    CROWD,
     N_CROWD_SUMS,
     N_OWN_SUMS,
     OWN,
@@ -142,9 +143,14 @@ def find_and_describe(
             _mark(work.barred, items, False)
         found.bounds[n + 1] = found.bounds[n] + size
 
+        # Where positions are rounded, a request at a logged one may be some way from its item.
+        is_logged = 0.0
+        for row in range(FIRST, 0 if math.isnan(lat) else work.others.size[0]):
+            is_logged = max(is_logged, min(work.others.sums[row, CROWD.crowd_on_the_spot], 1))
         for row in range(found.bounds[n], found.bounds[n + 1]):
             x = found.features[row]
             x[:] = 0
+            x[F.spot_is_logged] = is_logged
             _describe_own(found.items[row], at, work, x)
             _describe_item(lists, found.items[row], at, own_latest, work, x)
             _describe_taste(lists, trends, found.items[row], at, work, x)

@@ -25,7 +25,8 @@ from whenwhere.util.arrays import Array, among, offsets
 _WITHOUT_CLOCK = 0.1
 _BEHIND = 0.1  # the user's latest few events are missing
 _DESCRIBED = 0.5  # of visitors, who bring attributes
-_FROM_THE_VENUE = 0.75  # the others are made where the event was logged
+_FROM_THE_VENUE = 0.7  # the others are made where the event was logged
+_EXACTLY = 0.6  # of those others, which give the logged position itself
 
 _AT_THE_ITEM = 0.01  # degrees within which an event was at its item
 _LARGEST_CART = 6
@@ -156,6 +157,7 @@ def _from_some_way_off(asked: Log, venue: Array, rng: np.random.Generator) -> Lo
     from_venue = np.isnan(asked.lat) | (at_venue & (rng.random(size) < _FROM_THE_VENUE))
     far = draw_distances(size, rng)
     km = np.where(from_venue, far, np.exp(rng.uniform(np.log(0.01), np.log(0.25), size)))
+    km[~from_venue & (rng.random(size) < _EXACTLY)] = 0
     origin = np.where(from_venue[:, None], venue, logged)
     lat, lon = displaced(origin[:, 0], origin[:, 1], km, rng)
     return asked._replace(lat=lat, lon=lon)
