@@ -29,7 +29,9 @@ def fitted(name):
         return ww.load(path)
     made = generate_shop(args.items // 4, args.items // 20, args.items)
     log = made.events.filter(pl.col("event_type") == "view").select("user", "item", "time")
-    recommender = ww.fit(ww.read(log, items=made.items), name, settings=SETTINGS.get(name))
+    lat, lon = np.random.default_rng(0).uniform(-1, 1, (2, args.items))
+    items = made.items.with_columns(lat=40 + lat, lon=-74 + lon, public=True)
+    recommender = ww.fit(ww.read(log, items=items), name, settings=SETTINGS.get(name))
     if path:
         recommender.save(path)
     return recommender
@@ -42,6 +44,7 @@ KINDS = {
     "narrow": lambda n: {"where": ["category=Home", "price<6", "tags=red"]},
     "new_price": lambda n: {"where": f"price<={5 + n / 1000}"},
     "new_three": lambda n: {"where": [f"price<={5 + n / 1000}", "in_stock!=false", "tags=red"]},
+    "within_5_km": lambda n: {"lat": 40, "lon": -74, "within_km": 5},
     "deny_20": lambda n: {"deny": [f"p{n + step}" for step in range(20)]},
     "fields": lambda n: {"fields": ["title", "price"]},
     "only": lambda n: {"repeats": "only"},

@@ -127,6 +127,15 @@ def test_filters_on_attributes_and_distance(fitted, generated):
     }
 
 
+def test_distance_holds_at_the_poles_and_across_the_date_line(log):
+    lat, lon = np.random.default_rng(0).uniform(-1, 1, (2, 3000)) * [[90], [180]]
+    ids = np.array([f"i{n}" for n in range(len(lat))])
+    recommender = ww.fit(ww.read(log, items={"item": ids, "lat": lat, "lon": lon}), "popular")
+    for north, east, km in [(88, 10, 700), (-70, 179, 900), (1, -179.5, 1500), (40, 0, 12_000)]:
+        found = recommender.recommend(k=3000, lat=north, lon=east, within_km=km)
+        assert {*found["item"]} == {*ids[distance_km(north, east, lat, lon) <= km]} != set()
+
+
 @pytest.mark.parametrize(
     "collect",
     [np.array, pl.Series, pd.Series, pd.Index, frozenset, iter, lambda v: {}.fromkeys(v).keys()],

@@ -139,7 +139,7 @@ def test_similar_filters_and_never_pads(shop, made):
 
 @pytest.mark.parametrize("batch", ["answer", "recommend_many"])
 def test_others_are_served_during_a_batch(model, batch, monkeypatch):
-    monkeypatch.setattr("whenwhere.recommender.asking._TABLE_TURN_SECONDS", 0.002)
+    monkeypatch.setattr("whenwhere.recommender.asking.LONG_TURN", 0.002)
     recommender, lists, sizes = ww.load(model), [], []
     users, scorer = [recommender.users[0]] * 10_000, recommender.fitted.scorer
     rank, started = scorer.rank, threading.Event()

@@ -13,7 +13,7 @@ from whenwhere.data.layout import plain
 from whenwhere.errors import unknown
 from whenwhere.util.arrays import Array, with_room
 
-_FEW = 50  # cells of the types below, which are read faster one at a time than by `gather`
+_FEW = 200  # cells of the types below, which are read faster one at a time than by `gather`
 _SIMPLE = (pl.String, pl.Boolean, pl.Int64, pl.Float64, pl.Date)
 _MOST_CHUNKS = 8  # Polars reads a column more slowly for each piece that it is in
 

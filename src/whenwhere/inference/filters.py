@@ -1,5 +1,6 @@
 """From a query's `repeats`, `allow`, `deny`, `where` and `within_km` to what is ruled out."""
 
+import math
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from whenwhere.data.coding import Coding
-from whenwhere.data.geo import distance_km
+from whenwhere.data.geo import KM_PER_DEGREE, distance_km
 from whenwhere.data.history import History
 from whenwhere.data.io.read import read_more
 from whenwhere.data.vocabulary import Vocabulary
@@ -19,6 +20,7 @@ from whenwhere.inference.requests import place_of
 from whenwhere.inference.scorer import Filters
 from whenwhere.inference.where import failing
 from whenwhere.util.arrays import Array, grouped, offsets
+from whenwhere.util.jit import kernel
 
 
 def blocked_items(coding: Coding, history: History, query: Query, retired: Array) -> Array:
@@ -64,12 +66,30 @@ def only_repeats(query: Query) -> bool:
 def _near(places: Array, query: Query) -> Array:
     lat, lon = np.array(place_of(query.lat, query.lon))
     km = query.within_km
-    if np.isnan(lat) or np.isnan(places).all() or not (isinstance(km, Real) and km >= 0):
+    is_valid = not np.isnan(lat) and isinstance(km, Real) and km >= 0
+    marks = np.zeros(len(places), bool)
+    if is_valid:
+        close = np.flatnonzero(_in_box(places, lat, lon, float(km) / KM_PER_DEGREE))  # type: ignore[arg-type]
+        marks[close] = distance_km(lat, lon, *places[close].T) <= km
+    if not is_valid or (not marks.any() and np.isnan(places).all()):
         raise WhenwhereError(
             "within_km needs a distance of 0 or more, lat and lon, and a table of items with "
             "positions."
         )
-    return distance_km(lat, lon, *places.T) <= km
+    return marks
+
+
+@kernel
+def _in_box(places: Array, lat: float, lon: float, degrees: float) -> Array:
+    """Marks the places in a box around that circle, which costs far less than their distances."""
+    north = degrees + 1e-4  # with room for rounding
+    reach = abs(lat) + north
+    east = north / math.cos(math.radians(reach)) if reach < 89 else 360.0
+    marks, flat = np.empty(len(places), np.bool_), places.ravel()
+    for n in range(len(places)):
+        apart = abs(flat[2 * n + 1] - lon)
+        marks[n] = (abs(flat[2 * n] - lat) <= north) & ((apart <= east) | (apart >= 360 - east))
+    return marks
 
 
 def _marked(items: Vocabulary, ids: Any) -> Array:

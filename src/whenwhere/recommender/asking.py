@@ -1,7 +1,6 @@
-"""The half of `Recommender` that answers requests and changes nothing."""
+"""The part of `Recommender` that makes lists for users."""
 
 import json
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -12,10 +11,7 @@ import polars as pl
 
 from whenwhere.data.io.attribute_tables import described
 from whenwhere.data.log import Log
-from whenwhere.errors import WhenwhereError
-from whenwhere.inference.arguments import checked_k, id_list, is_table
-from whenwhere.inference.audience import Audience
-from whenwhere.inference.fields import POSITION, field_columns
+from whenwhere.inference.arguments import checked_k
 from whenwhere.inference.filters import blocked_items, filters_for
 from whenwhere.inference.given_history import with_given_history
 from whenwhere.inference.lists import ranked_lists
@@ -23,22 +19,14 @@ from whenwhere.inference.query import Query, documented, names_in, query_within
 from whenwhere.inference.reasons import FALLBACK_REASONS, WORDS
 from whenwhere.inference.requests import coded_batch, coded_requests
 from whenwhere.inference.scorer import Filters, Ranked, Requests
-from whenwhere.recommender.overview import item_places, overview
-from whenwhere.recommender.turns import Turns
-from whenwhere.storage.fitted import Fitted
+from whenwhere.recommender.items import AboutItems
+from whenwhere.recommender.overview import overview
+from whenwhere.recommender.turns import LONG_TURN, SHORT_TURN, Turns
 from whenwhere.util.arrays import Array
 from whenwhere.util.resources import cores
-from whenwhere.util.topk import top_k
 
 _SHARED, _SINGLE = attrgetter(*names_in("batch", "items")), attrgetter(*names_in("single"))
 _REASONS = pl.Series("reason", [WORDS[reason] for reason in sorted(WORDS)], pl.String)
-# The longest that a batch holds the lock at a time. A server's batch yields to requests that take a
-# millisecond. A table's turns are longer, so that each keeps all cores busy.
-_SERVER_TURN_SECONDS, _TABLE_TURN_SECONDS = 0.002, 0.25
-
-
-class UnknownItem(WhenwhereError):
-    """A call names an item that the model does not hold."""
 
 
 class Answer(NamedTuple):
@@ -50,7 +38,7 @@ class Answer(NamedTuple):
     known: bool  # whether the model holds the user
     fallback: bool  # whether popular items fill the end of the list
     fields: dict[str, list[Any]]
-    private: Sequence[int]  # with fields, the places of items such as the user's home
+    private: Sequence[int]  # with fields, the positions in the list of private items
 
 
 def _alike(queries: Sequence[Query]) -> list[list[int]]:
@@ -64,46 +52,7 @@ def _alike(queries: Sequence[Query]) -> list[list[int]]:
     return list(groups.values())
 
 
-class Asking:
-    def __init__(self, fitted: Fitted) -> None:
-        self.fitted = fitted
-        self._names, self._history = fitted.coding.names, fitted.scorer.history
-        self.lock = threading.RLock()  # a request sees all of a change, or none of it
-        self._mark_retired()
-
-    def _mark_retired(self) -> None:
-        codes = self._names.items.codes(self.fitted.retired)
-        self._retired = np.zeros(self._history.n_items, bool)
-        self._retired[codes[codes >= 0]] = True
-
-    @property
-    def model(self) -> str:
-        return self.fitted.model
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return dict(self.fitted.settings)
-
-    @property
-    def repeats(self) -> bool:
-        """Whether lists hold items that their user has had, unless a request says otherwise."""
-        return self.fitted.repeats
-
-    @property
-    def users(self) -> pl.Series:
-        with self.lock:
-            return self._names.users.ids(np.arange(self._history.n_users), "user").drop_nulls()
-
-    @property
-    def items(self) -> pl.Series:
-        """The items that can be recommended."""
-        with self.lock:
-            return self._names.items.ids(np.flatnonzero(~self._retired), "item")
-
-    def user_key(self, user: Any) -> str:
-        """The text under which a user is filed, or would be: the same for 42, 42.0 and "42"."""
-        return self._names.users.key(user)
-
+class Asking(AboutItems):
     def overview(self) -> dict[str, Any]:
         """What a page needs to try the model out.
 
@@ -113,16 +62,6 @@ class Asking:
             and some values of the `contexts` that it heeds.
         """
         return overview(self.fitted, self.lock, self.answer)
-
-    def places(self, items: Sequence[Any], user: Any = None) -> list[list[float] | None]:
-        """Each item's [lat, lon]: as listed, or else where its events are, or else None.
-
-        Of a large log only a sample is looked at, which always holds the events of `user`.
-        """
-        with self.lock:
-            codes = self._names.items.codes(items)
-            found = item_places(self._history, codes, self._names.users.code(user))
-        return [None if np.isnan(place[0]) else place for place in found.tolist()]
 
     @documented("row", "single", "batch", "items")
     def recommend(self, user: Any = None, k: int = 10, **arguments: Any) -> pl.DataFrame:
@@ -161,7 +100,7 @@ class Asking:
         """
         answers: dict[int, Answer] = {}
         longest = max((checked_k(query.k) for query in queries), default=1)
-        turns = Turns(_SERVER_TURN_SECONDS, first=max(160 // max(longest, 10), 1), most=128)
+        turns = Turns(SHORT_TURN, first=max(160 // max(longest, 10), 1), most=128)
         for members in _alike(queries):
             for part in turns.slices(len(members)):
                 with self.lock:
@@ -185,15 +124,6 @@ class Asking:
             answers.append(Answer(ids, scores[:size], words, user >= 0, fallback, fields, private))
         return answers
 
-    def _private(self, items: Any) -> list[int]:
-        private = self._history.private
-        return [] if private is None else np.flatnonzero(private[items]).tolist()
-
-    def private_among(self, items: Any) -> list[int]:
-        """The places in this list of the items that only their one user may be offered."""
-        with self.lock:
-            return self._private([self._known_item(item) for item in id_list(items)])
-
     def _rank_alike(self, queries: Sequence[Query]) -> tuple[Ranked, Array]:
         """The lists of queries that can be ranked together, and the codes of their users."""
         coding, history, query = self.fitted.coding, self._history, queries[0]
@@ -204,11 +134,6 @@ class Asking:
         if query.attributes is not None and coding.uses_context:
             requests = requests._replace(tokens=described(query.attributes, coding.fields["user"]))
         return ranked_lists(self.fitted.scorer, coding.labels, query, requests, filters), users
-
-    def _fields(self, names: Any, items: Array) -> list[pl.Series]:
-        if names is None:
-            return []
-        return field_columns(self.fitted.coding.labels, self._history, names, items)
 
     def _filters(self, query: Query, users: pl.Series | list[Any]) -> Filters:
         blocked = blocked_items(self.fitted.coding, self._history, query, self._retired)
@@ -251,9 +176,8 @@ class Asking:
     def recommend_coded(self, asked: Log, users: pl.Series, query: Query) -> pl.DataFrame:
         """The second half of `recommend_many`, which a cluster runs on parts of the requests."""
         with self.lock:
-            self._fields(
-                query.fields, np.empty(0, np.int32)
-            )  # a mistake shows before the long part
+            # So that a mistaken field shows before the long part.
+            self._fields(query.fields, np.empty(0, np.int32))
         ranked = self._rank_coded(asked, users, query)
         request, place = np.nonzero(ranked.items >= 0)
         items = ranked.items[request, place]
@@ -281,7 +205,7 @@ class Asking:
         with self.lock:
             filters = self._filters(query, users)
             query = replace(query, k=max(min(checked_k(query.k), self._history.n_items), 1))
-        parts, turns = [], Turns(_TABLE_TURN_SECONDS, first=256 * cores(), most=2**20)
+        parts, turns = [], Turns(LONG_TURN, first=256 * cores(), most=2**20)
         for rows in turns.slices(max(asked.size, 1)):
             with self.lock:
                 if len(filters.blocked) < self._history.n_items:  # another thread added items
@@ -289,114 +213,3 @@ class Asking:
                 requests = Requests.of(asked.take(rows), self._history)
                 parts.append(ranked_lists(scorer, labels, query, requests, filters.take(rows)))
         return Ranked._make(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-
-    @documented("items")
-    def similar(self, item: Any, k: int = 10, **arguments: Any) -> pl.DataFrame:
-        """The items most like one item.
-
-        Args:
-            item: The item to match.
-            k: The most items to list. Items that are not known to be alike are left out.
-            **arguments
-
-        Returns:
-            A frame of `item`, `score` and any `fields`, most alike first.
-
-        Raises:
-            WhenwhereError: The item is unknown, or an argument makes no sense.
-        """
-        query, k = query_within(("items",), **arguments), checked_k(k)
-        if is_table(query.deny):
-            raise WhenwhereError("Here deny takes item ids, not a table. Pass its column of items.")
-        with self.lock:
-            code = self._known_item(item)
-            blocked = blocked_items(self.fitted.coding, self._history, query, self._retired)
-            if query.allow is None and self._history.private is not None:
-                blocked = blocked | self._history.private
-            likeness = np.zeros((1, self._history.n_items), np.float32)
-            known = self.fitted.scorer.similar(code)
-            likeness[0, : len(known)] = known
-            likeness[0, code] = 0
-            items, scores = top_k(likeness, blocked, min(k, self._history.n_items))
-            items, scores = items[scores > 0], scores[scores > 0]
-            columns = [self._names.items.ids(items, "item"), pl.Series("score", scores)]
-            return pl.DataFrame(columns + self._fields(query.fields, items))
-
-    def audience(self, item: Any, k: int = 10, *, repeats: bool | None = None) -> pl.DataFrame:
-        """The users most likely to want an item.
-
-        Args:
-            item: The item to offer.
-            k: The most users to list.
-            repeats: Whether users who have had it may appear. Default: follow the log.
-
-        Returns:
-            A frame of `user` and `score`, likeliest first. Scores compare across users.
-
-        Raises:
-            WhenwhereError: The item is unknown, or an argument makes no sense.
-        """
-        k, repeats = checked_k(k), self.repeats if repeats is None else repeats
-        if not isinstance(repeats, bool | np.bool_):
-            raise WhenwhereError(f"Here repeats must be True, False or None, not {repeats!r}.")
-        with self.lock:
-            audience = Audience(
-                self.fitted.scorer, self.fitted.coding.labels, self._known_item(item)
-            )
-        audience.add(slice(0))  # so that a first call compiles its code without the lock
-        for users in Turns(_SERVER_TURN_SECONDS, first=256, most=2**16).slices(audience.n_users):
-            with self.lock:
-                audience.add(users)
-        nobody = np.zeros(audience.n_users, bool)
-        codes, scores = top_k(audience.scores(repeats)[None], nobody, min(k, audience.n_users))
-        with self.lock:
-            ids = self._names.users.ids(codes[codes >= 0], "user")
-        # A user who was forgotten meanwhile has no id.
-        return pl.DataFrame([ids, pl.Series("score", scores[codes >= 0])]).drop_nulls()
-
-    def _known_item(self, item: Any) -> int:
-        code = self._names.items.code(item)
-        if code < 0:
-            raise UnknownItem(f"The model knows no item {item!r}. Add it with update first.")
-        return code
-
-    @property
-    def item_attributes(self) -> list[str]:
-        """The names that `where` and `fields` take."""
-        with self.lock:
-            return self.fitted.coding.labels.titles
-
-    def describe(self, items: Any, fields: Any = None) -> pl.DataFrame:
-        """The attributes of some items, retired or not.
-
-        Args:
-            items: Item ids.
-            fields: The attributes to return. Default: all, and `lat` and `lon` if any is known.
-
-        Returns:
-            A frame of `item` and the attributes, with one row for each of `items`.
-
-        Raises:
-            WhenwhereError: An item or a field is unknown.
-        """
-        with self.lock:
-            codes = np.array([self._known_item(item) for item in id_list(items)], np.int32)
-            if fields is None:
-                placed = not np.isnan(self._history.catalogue.item_place[codes]).all()
-                fields = [*self.item_attributes, *POSITION * placed]
-            return pl.DataFrame(
-                [self._names.items.ids(codes, "item"), *self._fields(fields, codes)]
-            )
-
-    def item(self, item: Any) -> dict[str, Any]:
-        """What is held about one item: `item`, whether it is `retired`, and its `attributes`.
-
-        Raises:
-            WhenwhereError: The item is unknown.
-        """
-        with self.lock:
-            known, *values = self.describe([item]).row(0)
-            retired = bool(self._retired[self._known_item(item)])
-            cells = zip([*self.item_attributes, *POSITION], values, strict=False)
-        attributes = {name: value for name, value in cells if value is not None}
-        return {"item": known, "retired": retired, "attributes": attributes}

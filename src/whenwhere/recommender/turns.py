@@ -3,6 +3,9 @@
 import time
 from collections.abc import Iterator
 
+# In seconds. A server's batch yields to requests that take a millisecond. A table of requests takes
+# longer turns, so that each keeps all cores busy.
+SHORT_TURN, LONG_TURN = 0.002, 0.25
 # Python's locks favour the thread that has just let go. A pause lets a waiting one have its turn.
 _PAUSE_SECONDS = 0.0002
 

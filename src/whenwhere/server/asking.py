@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 from whenwhere.errors import WhenwhereError
 from whenwhere.inference.filters import only_repeats
 from whenwhere.inference.query import ARGUMENTS, Argument, Query, names_in
-from whenwhere.recommender.asking import Answer, UnknownItem
+from whenwhere.recommender.asking import Answer
+from whenwhere.recommender.items import UnknownItem
 from whenwhere.server.http import as_json, body_of, json_body, reply
 from whenwhere.server.live import LiveModel
 from whenwhere.server.messages import MAX_BATCH, MAX_BATCH_ITEMS
