@@ -111,8 +111,10 @@ def test_every_feature_matches_plain_python(world):
     assert {*layout.names} - seen == set()  # so no feature passed by being 0 on both sides
 
 
-def test_a_signal_gives_its_rank_score_and_spread(world):
+@pytest.mark.parametrize("gives_chances", [False, True])
+def test_a_signal_gives_its_rank_score_spread_and_chance(world, gives_chances):
     signal = Popularity()
+    signal.gives_chances = gives_chances
     signal.attach(world.history)
     layout = FeatureLayout([], 1)
     collector = Collector(world.collector.index, [signal], layout, world.groups)
@@ -126,6 +128,7 @@ def test_a_signal_gives_its_rank_score_and_spread(world):
             1 / (ranked.index(item) + 3),
             counts[item] / spread,
             spread / (max(counts) + spread),
+            counts[item] * gives_chances,
         ]
         assert features[layout.columns["signal_0"]] == pytest.approx(wanted, rel=1e-3, abs=1e-6)
 

@@ -125,6 +125,7 @@ class Scorer(ABC):
     history: History
     # Whether it tells types of event apart. If not, it is shown only signs of interest.
     reads_types: ClassVar[bool] = False
+    gives_chances: ClassVar[bool] = False  # a score estimates the chance that its item is next
 
     def attach(self, history: History) -> None:
         """Start to follow this history. Raises ValueError if the arrays do not fit it."""

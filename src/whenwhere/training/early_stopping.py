@@ -59,7 +59,7 @@ def train(model: Model, data: Dataset, valid: Log | None, run: Run) -> Trained:
     return Trained(_run_through(model, data, run), {})
 
 
-def _shown(model: Model, data: Dataset) -> Dataset:
+def shown(model: Model, data: Dataset) -> Dataset:
     """Without signs against items, unless the model tells types of event apart."""
     is_negative = has_flag(data.catalogue.type_flags, data.log.event, NEGATIVE)
     if model.reads_types or not is_negative.any():
@@ -117,7 +117,7 @@ def select(model: Model, data: Dataset, valid: Log, run: Run) -> Trained | None:
     errors: list[dict[str, float]] = []
     try:
         with progress(f"Training {model.name}") as report:
-            for scorer in model.fit(_shown(model, data), replace(run, report=report)):
+            for scorer in model.fit(shown(model, data), replace(run, report=report)):
                 scorer.attach(history)
                 curve.append(quality(scorer, ground_truth, run.repeats))
                 seconds.append(round(time.perf_counter() - started, 3))
@@ -157,7 +157,7 @@ def refit(model: Model, data: Dataset, run: Run, checkpoints: int | None) -> Sco
         return _run_through(model, data, run)
     try:
         with progress(f"Training {model.name} on all events") as report:
-            scorers = model.fit(_shown(model, data), run)
+            scorers = model.fit(shown(model, data), run)
             for done in range(checkpoints):
                 last = next(scorers)
                 report((done + 1) / checkpoints)
@@ -171,7 +171,7 @@ def _run_through(model: Model, data: Dataset, run: Run) -> Scorer:
     last = None
     try:
         with progress(f"Training {model.name}") as report:
-            for last in model.fit(_shown(model, data), replace(run, report=report)):  # noqa: B007
+            for last in model.fit(shown(model, data), replace(run, report=report)):  # noqa: B007
                 pass
     except KeyboardInterrupt:
         if last is None:

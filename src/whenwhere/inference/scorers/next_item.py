@@ -16,6 +16,8 @@ from whenwhere.util.jit import kernel
 class NextItemWeights(ItemWeights):
     """Score = latest items @ weights."""
 
+    gives_chances = True
+
     steps: Array  # the weight of the latest item, of the one before it, and so on
 
     def rank(self, requests: Requests, filters: Filters, k: int) -> Ranked:

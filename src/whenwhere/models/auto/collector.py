@@ -120,8 +120,9 @@ class Collector:
             describe_embedding(embedding, seeds, *part("embedding"))
         if has_profiles:
             describe_profile(profiles, tokens, sums, *part("profile"))
-        for n, ranked in enumerate(listed):
-            describe_signal(ranked.items, ranked.scores, work.peers, *part(f"signal_{n}"))
+        for n, (signal, ranked) in enumerate(zip(self.signals, listed, strict=True)):
+            said = ranked.items, ranked.scores, signal.gives_chances
+            describe_signal(*said, work.peers, *part(f"signal_{n}"))
         features *= layout.scales
         features += 1
         return Candidates(bounds, items, np.log(features, out=features))

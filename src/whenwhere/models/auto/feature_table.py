@@ -221,6 +221,7 @@ SIGNAL = [
     Feature("rank", 250, "1 / (2 + the item's place in the model's list of 250)."),
     Feature("score", 3, "Its score above the list's last, over the fifth's above the last."),
     Feature("spread", 10, "How far the list's scores spread, for their size."),
+    Feature("chance", 5000, "Its chance of being next, from the models that estimate one."),
 ]
 
 
@@ -267,7 +268,7 @@ class FeatureLayout:
     def from_the_crowd(self) -> list[int]:
         """The columns that are 0 for an item that nobody has had."""
         names = {feature.name for feature in CROWD_SUMS + ITEM} - {"item_alone", "tokens_returns"}
-        starts, ends = ("taste", "alike_", "item_goals"), ("_rank", "_score")
+        starts, ends = ("taste", "alike_", "item_goals"), ("_rank", "_score", "_chance")
         return [
             column
             for column, name in enumerate(self.names)

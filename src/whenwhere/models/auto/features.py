@@ -358,7 +358,13 @@ def _describe_taste(
 
 @lean_kernel
 def describe_signal(
-    listed: Array, scores: Array, places: Accumulator, bounds: Array, items: Array, features: Array
+    listed: Array,
+    scores: Array,
+    are_chances: bool,
+    places: Accumulator,
+    bounds: Array,
+    items: Array,
+    features: Array,
 ) -> None:
     """Another model's rank and score for each candidate, and how far its own scores spread."""
     for n in range(len(listed)):
@@ -374,3 +380,4 @@ def describe_signal(
             if place:
                 features[row, SIGNAL_PART.rank] = 1 / (place + 2)
                 features[row, SIGNAL_PART.score] = (scores[n, place - 1] - lowest) / spread
+                features[row, SIGNAL_PART.chance] = scores[n, place - 1] if are_chances else 0

@@ -1,5 +1,6 @@
 """`auto`: candidates from many sources, ordered by a ranker learnt from the log itself."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,8 +20,16 @@ from whenwhere.models.auto.crowd_events import PERIOD
 from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.models.auto.feature_table import FeatureLayout
 from whenwhere.models.auto.scorer import AutoScorer
+from whenwhere.models.auto.training.order_signals import OrderSignals, with_signals
 from whenwhere.models.auto.training.rankers import Effort, learn_rankers
-from whenwhere.models.auto.training.stages import held_out_stages, item_directions, replay_stages
+from whenwhere.models.auto.training.stages import (
+    Stage,
+    dormant_stage,
+    held_out_stages,
+    item_directions,
+    last_events,
+    replay_stages,
+)
 from whenwhere.models.auto.type_features import type_groups
 from whenwhere.training.early_stopping import K, answerable, quality, refit, train
 from whenwhere.util.notes import progress, say
@@ -34,6 +43,12 @@ class Auto(Ensemble):
     name = "auto"
     uses_context = True
 
+    effort: float = setting(
+        1.0,
+        "Trades time for quality: multiplies `requests` and the training of `sequence`.",
+        gt=0,
+        le=100,
+    )
     signals: tuple[str, ...] = setting((), "Other models whose lists the ranker also sees.")
     requests: int = setting(
         36_000, "Past requests that a ranker learns from, at most.", search=(5000, 60_000), ge=1
@@ -61,7 +76,8 @@ class Auto(Ensemble):
 
     def memory(self, events: int, users: int, items: int) -> int:
         further = (configure(name).memory(events, users, items) for name in self.signals)
-        return 400 * events + 20_000 * min(self.requests, events) + max(further, default=0)
+        requests = min(int(self.effort * self.requests), events)
+        return 400 * events + 20_000 * requests + max(further, default=0)
 
     def assemble(self, data: Dataset, valid: Log | None, run: Run) -> tuple[Scorer, dict[str, Any]]:
         log, rng = data.log.take(data.log.order()), run.rng()
@@ -92,18 +108,30 @@ class Auto(Ensemble):
             varied = log.context.size > 0 or log.has_place or (log.has_time and run.repeats)
             stages = held_out_stages(held, Collector(index, signals, layout, groups), varied)
 
+        effort = Effort(math.ceil(self.effort * self.requests), self.trees, self.passes)
+        ordered = OrderSignals(data, history, self.effort, run)
+        dormant: list[Stage] = []
+        if replays:
+            # Signals that were named have seen every event before the cut, so none can be held out.
+            last = last_events(log, cuts[-1], history, 0 if further else effort.requests // 2, rng)
+            seen = np.arange(log.size) < cuts[-1]
+            seen[last] = False
+            if len(last):
+                dormant = [dormant_stage(data, last, seen, stages[-1], rng)]
+            ordered.choose(stages[-1], dormant, seen, self.signals)
+            stages = ordered.added_to(stages, cuts)
+            dormant = [with_signals(stage, ordered.scorers) for stage in dormant]
         with progress("Learning to rank") as report:
-            effort = Effort(self.requests, self.trees, self.passes)
-            rankers, facts = learn_rankers(
-                stages, layout.names, effort, replace(run, report=report)
-            )
+            rankers, facts = learn_rankers(stages, dormant, effort, replace(run, report=report))
         step, pace = index.step, index.pace
-        del stages, index
+        del stages, dormant, index
         if earlier.log.size < log.size:
             signals = [
                 refit(model, data, run, signal.facts.get("checkpoint")) or signal.scorer
                 for model, signal in zip(models, trained, strict=True)
             ]
+        signals, models = [*signals, *ordered.finish()], [*models, *ordered.models]
+        facts |= {"signal_gains": ordered.gains} if ordered.gains else {}
         vectors = item_directions(log, history, rng)
         scorer = AutoScorer(rankers, signals, vectors, step, PERIOD, pace, layout.extras, groups)
         scorer.attach(history)

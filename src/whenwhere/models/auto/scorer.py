@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whenwhere.data.history import History
-from whenwhere.data.log import TYPE_SLOTS, Log
+from whenwhere.data.log import DAY, NO_TIME, TYPE_SLOTS, Log
 from whenwhere.inference.lookups import NEVER
 from whenwhere.inference.own_reasons import with_own_reasons
 from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer, require
@@ -25,6 +25,9 @@ from whenwhere.util.topk import best_of
 # For people with no history, where the fit has learnt no ranker for them.
 VISITOR_RULE = {"users": 0.6, "events": 0.2, "events_month": 0.2, "item_near_hour": 0.8}
 VISITOR_RULE |= {"closeness": 0.8, "crowd_here": 0.2, "crowd_near": 0.3, "crowd_context": 0.4}
+# Ends the name of a ranker for what a user had next, long before the log's end.
+DORMANT = "+dormant"
+_DORMANT_AFTER = 30 * DAY
 _ENOUGH_PEOPLE = 5  # with this many users, two items' users say as much as their descriptions
 
 
@@ -101,9 +104,12 @@ class AutoScorer(Scorer):
         found = self._collector.collect(requests, filters, np.full(requests.size, NEVER))
         placed, known = ~np.isnan(requests.asked.lat), requests.past.stop > requests.past.start
         choice, scores = 2 * known + placed, np.empty(len(found.items), np.float32)
+        wanted = "cart" if requests.in_cart else "any" if filters.repeats else "new"
+        if wanted + DORMANT in self.rankers:
+            choice[(choice == 2) & self._is_dormant(requests)] = -1
         for chosen in (kinds := {*choice.tolist()}):
-            wanted = "cart" if requests.in_cart else "any" if filters.repeats else "new"
-            ranker = self._ranker_for(Kind(wanted if chosen >= 2 else "visitor", bool(chosen % 2)))
+            kind = Kind(wanted if chosen >= 2 else "visitor", bool(chosen % 2))
+            ranker = self.rankers[wanted + DORMANT] if chosen < 0 else self._ranker_for(kind)
             sizes = np.diff(found.bounds)
             theirs = slice(None) if len(kinds) == 1 else np.repeat(choice == chosen, sizes)
             scores[theirs] = ranker.score(found.features[theirs], offsets(sizes[choice == chosen]))
@@ -113,6 +119,18 @@ class AutoScorer(Scorer):
             layout = self._collector.layout
             reasons = explain(self._index, layout, requests.asked, items, found.features[rows])
         return with_own_reasons(self.history, requests, Ranked(items, best, reasons))
+
+    def _is_dormant(self, requests: Requests) -> Array:
+        """Which requests ask what followed a user's last event, long before the log's end.
+
+        They name such a time, or none. A request for now is one by a user who has come back.
+        """
+        events, _, stop = requests.past
+        end = int(self._index.clock.latest(np.full(1, NEVER))[0])
+        if end == NO_TIME or not events.size:
+            return np.zeros(requests.size, bool)
+        asked, last = requests.asked.time, events.time.take(stop - 1, mode="clip")
+        return (last < end - np.where(asked == NO_TIME, _DORMANT_AFTER, DAY)) & (asked < end - DAY)
 
     def _ranker_for(self, kind: Kind) -> Ranker:
         """The nearest kind's, where the log had too few such requests to learn from."""

@@ -17,12 +17,12 @@ from whenwhere.util.arrays import Array, distinct, offsets
 from whenwhere.util.jit import inlined, kernel
 
 _BINS = 72  # of a quantity on a log scale, two for each doubling
-_ERAS = 32
+_ERAS, _MOST_ERAS = 32, 48  # the spare ones are for training that goes on with later events
 _MOST_CELL_ROWS = 2**16
 _COARSE = 6  # a large cell's side, in small cells
 
 # Where each feature's rows begin. Those of cells, contexts, attributes and items follow.
-_SIZES = [_BINS, _BINS, _BINS, 24, 24, 7, _ERAS, TYPE_SLOTS, TYPE_SLOTS]
+_SIZES = [_BINS, _BINS, _BINS, 24, 24, 7, _MOST_ERAS, TYPE_SLOTS, TYPE_SLOTS]
 (_COUNT, _GAP, _NEXT_GAP, _HOUR, _NEXT_HOUR, _NEXT_DAY, _ERA, _TYPE, _NEXT_TYPE, _CELLS) = offsets(
     np.array(_SIZES)
 ).tolist()
@@ -51,10 +51,20 @@ class Inputs(NamedTuple):
         first_item = int(bounds[-1] + catalogue.item_tokens.max(initial=-1) + 1)
         return Inputs(longest, eras.astype(np.int64), cell_rows, bounds, first_item)
 
+    def extended(self, log: Log, table: Array) -> "Inputs":
+        """With further eras for a log that has grown. In `table`, they start as the last one."""
+        later = np.sort(log.time[log.time > self.eras[-1]])
+        size = max(log.size - len(later), 1) / len(self.eras)
+        more = min(int(len(later) / size), _MOST_ERAS - len(self.eras))
+        cuts = later[np.arange(1, more) * len(later) // max(more, 1)]
+        last = _ERA + len(self.eras)
+        table[last : _ERA + _MOST_ERAS] = table[last]
+        return self._replace(eras=np.append(self.eras, cuts))
+
     def is_sound(self, rows: int) -> bool:
         """Whether every row that it can name, short of items, is in a table this long."""
         bounds = [_CELLS, _CELLS + self.cell_rows, *self.context_bounds, self.first_item, rows]
-        return len(self.eras) < _ERAS and len(bounds) > 4 and bounds == sorted(bounds)
+        return len(self.eras) < _MOST_ERAS and len(bounds) > 4 and bounds == sorted(bounds)
 
     def attribute_rows(self, catalogue: Catalogue, items: Array) -> Array:
         """(items, slots): each item's attributes, and the small and large cell that it is in."""

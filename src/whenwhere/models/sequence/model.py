@@ -13,10 +13,10 @@ from whenwhere.models.sequence.batches import Examples, shuffled
 from whenwhere.models.sequence.inputs import Inputs, summed
 from whenwhere.models.sequence.network import LAG_BINS, weight_shapes
 from whenwhere.models.sequence.scorer import LONGEST, SequenceScorer
-from whenwhere.models.sequence.training import Recipe, Trainer
 from whenwhere.util.arrays import Array
 
-_MOST_POSITIONS = 25_000_000  # that training predicts, at an effort of 1
+_MOST_POSITIONS = 16_000_000  # that training predicts, at an effort of 1
+_LARGE = 400_000  # events, from which a second layer pays
 _FEWEST_STEPS = 600  # batches shrink to allow this many, down to `_SMALLEST_PART`
 _SMALLEST_PART = 256
 _SOME_REPEATS = 0.03  # of events; from here on the network can point at a user's own items
@@ -28,13 +28,16 @@ class Sequence(Model):
 
     name = "sequence"
     uses_context = True
+    reads_types = True
 
     effort: float = setting(1.0, "Multiplies the work of training.", gt=0, le=1000)
     epochs: float | None = setting(
         None, "Passes over the events. By default they follow the log's size and effort.", gt=0
     )
-    dim: int = setting(64, "Width of the embeddings.", search=[64, 96, 128], ge=2, le=1024)
-    layers: int = setting(2, "Transformer layers.", search=(1, 4), ge=1, le=32)
+    dim: int = setting(128, "Width of the embeddings.", search=[64, 128, 192], ge=2, le=1024)
+    layers: int | None = setting(
+        None, "Transformer layers. By default 1, or 2 for a large log.", search=(1, 4), ge=1, le=32
+    )
     heads: int = setting(2, "Attention heads in a layer.", ge=1)
     length: int = setting(64, "How many of the latest events are read.", ge=1, le=LONGEST)
     negatives: int = setting(1024, "Items sampled to stand for the catalogue in the loss.", ge=1)
@@ -43,9 +46,11 @@ class Sequence(Model):
         2, "Parts of a batch, each run on a core of its own if there is one.", ge=1, le=256
     )
     lr: float = setting(0.004, "Learning rate of embeddings.", search=(0.001, 0.02), gt=0)
-    weight_lr: float = setting(0.006, "Learning rate of other weights.", search=(0.001, 0.03), gt=0)
-    decay: float = setting(0.1, "Decoupled weight decay of embeddings.", search=(0.0, 3.0), ge=0)
-    weight_decay: float = setting(0.05, "And of other weights.", search=(0.0, 0.5), ge=0)
+    weight_lr: float = setting(0.008, "Learning rate of other weights.", search=(0.001, 0.03), gt=0)
+    decay: float = setting(0.3, "Weight decay of embeddings per pass.", search=(0.0, 1.0), ge=0)
+    weight_decay: float = setting(
+        0.05, "Decoupled decay of other weights.", search=(0.0, 0.5), ge=0
+    )
     dropout: float = setting(0.1, "Share of activations dropped.", search=(0.0, 0.5), ge=0, lt=1)
 
     @model_validator(mode="after")
@@ -55,7 +60,7 @@ class Sequence(Model):
         return self
 
     def memory(self, events: int, users: int, items: int) -> int:
-        per_position = 12 * self.negatives + self.layers * (
+        per_position = 12 * self.negatives + (self.layers or 2) * (
             160 * self.dim + 16 * self.heads * self.length
         )
         return 200 * events + 20 * self.dim * items + self.batch * per_position
@@ -64,7 +69,13 @@ class Sequence(Model):
         """How many predictions training learns from. Its time is in proportion to this."""
         if self.epochs is not None:
             return self.epochs * log.size
-        return self.effort * min(12 * log.size, _MOST_POSITIONS)
+        # With few events for each item, further passes would only learn them by heart.
+        passes = 1.2 * (log.size / np.count_nonzero(np.bincount(log.item))) ** 0.5
+        return self.effort * min(np.clip(passes, 3, 16) * log.size, _MOST_POSITIONS)
+
+    def for_log(self, log: Log) -> Self:
+        """With the depth that suits this log, unless it was given."""
+        return self.changed(layers=self.layers or 1 + (log.size >= _LARGE))
 
     def fit(self, data: Dataset, run: Run) -> Iterator[SequenceScorer]:
         log, rng = data.log.take(data.log.order(data.log.user)), run.rng()
@@ -74,7 +85,8 @@ class Sequence(Model):
         table[inputs.first_item :] = 0.02 * rng.standard_normal(
             (len(examples.counts), self.dim), np.float32
         )
-        weights = self._first_weights(run.repeats or log.repeat_share() >= _SOME_REPEATS, rng)
+        repeats = run.repeats or log.repeat_share() >= _SOME_REPEATS
+        weights = self.for_log(log)._first_weights(repeats, rng)
         yield self._trained(examples, examples.runs(), table, weights, self.positions(log), 1, run)
 
     def resume(
@@ -93,20 +105,20 @@ class Sequence(Model):
             A new scorer, not yet attached to a history.
         """
         order = data.log.order(data.log.user)
-        log, inputs = data.log.take(order), earlier.inputs
+        log, n_items = data.log.take(order), data.catalogue.shape[1]
+        table = np.pad(earlier.table, ((0, n_items), (0, 0)))
+        inputs = earlier.inputs.extended(log, table)
         examples = Examples(log, data.catalogue, inputs, self.negatives)
-        table = np.zeros((inputs.first_item + len(examples.counts), self.dim), np.float32)
-        table[: inputs.first_item] = earlier.table
         known = np.flatnonzero(earlier.trained)
         attributes = summed(earlier.table, examples.item_rows[known, 1:])
         table[inputs.first_item + known] = earlier.items[known, :-1] - attributes
         weights = {name: array.copy() for name, array in earlier.weights.items()}
         positions = share * self.positions(log)
         runs = examples.runs_with(unseen[order], self.length // 2, positions, run.rng())
-        return self._trained(examples, runs, table, weights, positions, 0.25, run)
+        return self._trained(examples, runs, table, weights, positions, min(0.2 + share, 1), run)
 
     def _first_weights(self, repeats: bool, rng: np.random.Generator) -> dict[str, Array]:
-        shapes = weight_shapes(self.dim, self.layers, self.heads, repeats)
+        shapes = weight_shapes(self.dim, self.layers or 1, self.heads, repeats)
         weights = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
         for name in ("attention", "feed", "pointer")[: 2 + repeats]:
             weights[name] += rng.normal(0, 0.5 * self.dim**-0.5, shapes[name])
@@ -136,11 +148,14 @@ class Sequence(Model):
         total = shares.sum() + 1
         priors = np.log(shares / total).astype(np.float32)
         if runs[1].any():
+            from whenwhere.models.sequence.training import Recipe, Trainer  # imports PyTorch
+
+            steps_per_pass = max(examples.log.size / math.prod(shape), 30)
             recipe = Recipe(
                 steps=math.ceil(positions / math.prod(shape)),
                 lr=pace * self.lr,
                 weight_lr=pace * self.weight_lr,
-                decay=self.decay,
+                decay=self.decay / self.lr / steps_per_pass,
                 weight_decay=self.weight_decay,
                 dropout=self.dropout,
                 repeats=run.repeats,

@@ -6,7 +6,7 @@ With q the query of a position, the chance that item i comes next is in proporti
                                 + exp(habit) * i's share of the user's latest events.
 
 The last two terms are for logs whose users come back to items. Training keeps the total near 1, so
-that scores are close to log probabilities without a pass over the catalogue.
+that scores are close to probabilities without a pass over the catalogue.
 """
 
 from collections.abc import Callable, Mapping

@@ -33,9 +33,10 @@ _AT_ONCE = 32  # sequences whose activations fit the processor's cache
 
 @dataclass
 class SequenceScorer(Scorer):
-    """Scores are roughly the log of the chance that an item is next. See `network`."""
+    """Scores are roughly the chance that an item is next. See `network`."""
 
     reads_types = True
+    gives_chances = True
 
     inputs: Inputs
     table: Array  # (rows, dim) the embeddings of all but items
@@ -89,7 +90,8 @@ class SequenceScorer(Scorer):
             past = requests.past
             own = past.events.item, past.start, past.stop
             _add_repeats(items, scores, queries, self._vectors, pointers, habits, *own, filters)
-        ranked = Ranked.because(Reason.SIMILAR_ITEMS, items, scores)
+        chances = np.where(items >= 0, np.exp(np.minimum(scores, 80)), scores)
+        ranked = Ranked.because(Reason.SIMILAR_ITEMS, items, chances)
         ranked.reasons[(items >= len(self.trained)) | ~self.trained.take(items, mode="clip")] = (
             Reason.BY_ATTRIBUTES
         )

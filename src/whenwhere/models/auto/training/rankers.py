@@ -9,7 +9,7 @@ import numpy as np
 from whenwhere.model import Run
 from whenwhere.models.auto.features import Candidates
 from whenwhere.models.auto.ranker import Ranker
-from whenwhere.models.auto.scorer import Kind, best_rows
+from whenwhere.models.auto.scorer import DORMANT, Kind, best_rows
 from whenwhere.models.auto.training.boosting import boost, learn_linear
 from whenwhere.models.auto.training.examples import each_block, gather
 from whenwhere.models.auto.training.network import learn_network
@@ -70,9 +70,13 @@ class Effort(NamedTuple):
 
 
 def learn_rankers(
-    stages: Sequence[Stage], names: list[str], effort: Effort, run: Run
+    stages: Sequence[Stage], dormant: Sequence[Stage], effort: Effort, run: Run
 ) -> tuple[dict[str, Ranker], dict[str, Any]]:
-    """The rankers by kind, and facts about their quality on requests that they never saw."""
+    """The rankers by kind, and facts about their quality on requests that they never saw.
+
+    `dormant` holds a `dormant_stage`, if the log has one.
+    """
+    names = stages[0].collector.layout.names
     rng, usual = run.rng(), Kind("any" if run.repeats else "new", False)
     # With a goal, "any" differs from "new" even where nobody has the goal twice.
     with_repeats = run.repeats or any(stage.history.has_other_types for stage in stages)
@@ -86,12 +90,10 @@ def learn_rankers(
     kinds += [*(Kind("visitor", place) for place in places), Kind("cart", False)]
     rankers, facts = {}, {}
     for done, kind in enumerate(kinds, 1):
-        own = effort.for_kind(kind)
-        samples = draw_samples(stages, kind, own.requests, rng)
-        held = [rng.random(sample.size) < _HELD_OUT for sample in samples]
-        held_out = [sample.take(mask) for sample, mask in zip(samples, held, strict=True)]
-        samples = [sample.take(~mask) for sample, mask in zip(samples, held, strict=True)]
-        if learnt := _learn(samples, held_out, names, own, run.seed, rng):
+        learnt, held_out = _draw_and_learn(
+            stages, kind, names, effort.for_kind(kind), run.seed, rng
+        )
+        if learnt:
             rankers[kind.name] = learnt
         elif kind.wanted in ("any", "new"):
             rankers[kind.name] = Ranker.linear(GOOD_RULE)
@@ -104,9 +106,27 @@ def learn_rankers(
             )
             facts = {"learnt_by": "a fixed rule"}
         run.report(done / len(kinds))
+    if learnt := _draw_and_learn(dormant, usual, names, effort, run.seed, rng)[0]:
+        rankers[usual.name + DORMANT] = learnt
     for place in places:
         rankers.setdefault(Kind("any", place).name, rankers[Kind("new", place).name])
     return rankers, facts
+
+
+def _draw_and_learn(
+    stages: Sequence[Stage],
+    kind: Kind,
+    names: list[str],
+    effort: Effort,
+    seed: int,
+    rng: np.random.Generator,
+) -> tuple[Ranker | None, list[Sample]]:
+    """The ranker for one kind of request, unless those are too few, and some that it never saw."""
+    samples = draw_samples(stages, kind, effort.requests, rng)
+    held = [rng.random(sample.size) < _HELD_OUT for sample in samples]
+    held_out = [sample.take(mask) for sample, mask in zip(samples, held, strict=True)]
+    samples = [sample.take(~mask) for sample, mask in zip(samples, held, strict=True)]
+    return _learn(samples, held_out, names, effort, seed, rng), held_out
 
 
 def _learn(

@@ -9,16 +9,18 @@ import numpy as np
 
 from whenwhere.data.event_types import GOAL, HAD, NEGATIVE
 from whenwhere.data.history import History
-from whenwhere.data.log import Log
+from whenwhere.data.log import DAY, NO_OFFSET, NO_TIME, Dataset, Log
 from whenwhere.data.timelines import Spans
 from whenwhere.graphs.bipartite import Edges, normalised, truncated_svd
 from whenwhere.inference.lookups import NEVER, first_from
 from whenwhere.metrics.ground_truth import GroundTruth
 from whenwhere.models.auto.collector import Collector
+from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.util.arrays import Array, unit_rows
 from whenwhere.util.jit import kernel
 
 _WIDTH = 48
+_FEWEST_DORMANT = 3000  # users
 _ONE_SPOT = 0.01  # degrees of spread within which an item's events are all at one venue
 
 
@@ -104,3 +106,39 @@ def held_out_stages(held: Log, collector: Collector, per_context: bool) -> list[
         weight = np.full(truth.size, 1 / max(truth.size, 1))
         stages.append(Stage(collector, truth, repeated, weight, False, venues))
     return stages
+
+
+def last_events(log: Log, cut: int, history: History, most: int, rng: np.random.Generator) -> Array:
+    """Rows for `dormant_stage`: the last events of users who fell silent before the cut.
+
+    There are none if such users are too few to learn from.
+    """
+    last = np.full(history.n_users, -1)
+    np.maximum.at(last, log.user[:cut], np.arange(cut))
+    last = last[np.bincount(log.user[:cut], minlength=history.n_users) > 1]
+    last = last[history.has_flag(log.event[last], GOAL) & (log.time[last] < log.time[cut] - DAY)]
+    return np.sort(rng.permutation(last)[: most * (len(last) >= _FEWEST_DORMANT)])
+
+
+def dormant_stage(
+    data: Dataset, last: Array, seen: Array, like: Stage, rng: np.random.Generator
+) -> Stage:
+    """What users had next, long before the end of a log that is known as a whole.
+
+    What trends at the log's end says little there. Each request's past is all of its user's other
+    events, so simultaneous events keep their order, which a cut-off in time would lose.
+
+    Args:
+        last: The rows of the events to ask about, from `last_events`.
+        seen: Marks the events that the requests may read.
+        like: A stage whose signals and features this one shares.
+    """
+    held, rest = data.log.take(last), data._replace(log=data.log.take(seen))
+    history, index = History(*rest), like.collector.index
+    index = EventIndex(history, item_directions(rest.log, history, rng), index.period, index.pace)
+    truth = GroundTruth.of(held, "moment")
+    untimed = rng.random(truth.size) < 0.5
+    truth.asked.time[untimed], truth.asked.offset[untimed] = NO_TIME, NO_OFFSET
+    repeated = truth.had_before(history.had(history.by_user))
+    collector = replace(like.collector, index=index)
+    return Stage(collector, truth, repeated, np.ones(truth.size), False, like.venues)
