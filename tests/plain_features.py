@@ -313,6 +313,9 @@ def of_types(item, past, uses, goals, groups):
             x["had_as_goal"] |= e.event in goals
     if any(e.item == item for e in past):
         x[f"item_last_was_{group}"], x["events_ago"] = 1, latest + 1
+        if (e := past[-1 - latest]).event not in goals:
+            x[f"pending_{group}"] = 1 / (latest + 1)
+            x[f"pending_lately_{group}"] = fade((past[-1].time - e.time) / HOUR * 3)
         x["goals_ago"] = 1 + sum(e.event in goals for e in past[len(past) - latest :])
     if past:
         x[f"user_last_was_{groups[past[-1].event + 1]}"] = 1

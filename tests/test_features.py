@@ -108,7 +108,8 @@ def test_every_feature_matches_plain_python(world):
             wrong = np.flatnonzero(~np.isclose(features, wanted, rtol=2e-3, atol=4e-3))
             assert not [(row, layout.names[c], features[c], wanted[c]) for c in wrong]
             seen |= {name for name in layout.names if values.get(name)}
-    assert {*layout.names} - seen == set()  # so no feature passed by being 0 on both sides
+    # So no feature passed by being 0 on both sides, except that the goal, third, is never pending.
+    assert {*layout.names} - seen == {"pending_2", "pending_lately_2"}
 
 
 @pytest.mark.parametrize("gives_chances", [False, True])

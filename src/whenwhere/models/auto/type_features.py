@@ -3,7 +3,7 @@
 import numpy as np
 
 from whenwhere.data.event_types import GOAL, NEGATIVE
-from whenwhere.data.log import TYPE_SLOTS, Dataset, Log
+from whenwhere.data.log import HOUR, TYPE_SLOTS, Dataset, Log
 from whenwhere.data.timelines import Spans
 from whenwhere.inference.accumulator import Accumulator, entry, find, reset
 from whenwhere.inference.lookups import fade, flags_of, visible
@@ -50,6 +50,10 @@ def describe_types(
             if x[TYPE.events_ago] == 0:
                 x[TYPE.events_ago], x[TYPE.goals_ago] = back + 1, goals + 1
                 x[TYPE.item_last_was_0 + group] = 1
+                if not kind & GOAL:
+                    hours = (events.time[last - 1] - events.time[row]) / HOUR
+                    x[TYPE.pending_0 + group] = 1 / (back + 1)
+                    x[TYPE.pending_lately_0 + group] = fade(3 * hours)
             x[TYPE.of_type_0 + group] += 1
             x[TYPE.of_type_lately_0 + group] += fade(back / 4)
             if kind & GOAL:
