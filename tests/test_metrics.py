@@ -1,8 +1,10 @@
 """Health and the metrics of live quality, against real servers and plain counting."""
 
+import asyncio
 import random
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -143,8 +145,15 @@ def test_a_list_under_way_when_its_user_is_forgotten_is_not_kept():
     quality, asked_at = Quality(registry, lambda user: (user, f"tomb-{user}")), time.perf_counter()
     quality.saw_forgetting(["tomb-gone"])
     answer = SimpleNamespace(items=["x"], known=True, fallback=False)
-    quality.saw_lists([Query(user="gone"), Query(user="stays")], [answer] * 2, asked_at)
-    for position, (user, count) in enumerate([("gone", 0), ("stays", 1)], 1):
+
+    async def serve():  # in one turn of the event loop, so all but the first are counted later
+        for user in ("first", "gone", "stays"):
+            await quality.saw_lists(([Query(user=user)], [answer], asked_at))
+
+    with ThreadPoolExecutor() as pool:  # the browser's event loop may be running in this thread
+        pool.submit(asyncio.run, serve()).result()
+    assert registry.get_sample_value("whenwhere_lists_total") == 3
+    for position, (user, count) in enumerate([("gone", 0), ("stays", 1), ("first", 2)], 1):
         quality.saw_events([position], [user], ["x"])
         assert registry.get_sample_value("whenwhere_events_in_list_total") == count
 

@@ -1,11 +1,10 @@
 """What every request passes first: who may ask, how much they may send, and counting."""
 
-import asyncio
 import hmac
 import ipaddress
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -17,7 +16,6 @@ from whenwhere.errors import WhenwhereError
 MAX_BODY = 8 * 2**20
 MAX_QUERY = 2**15
 _SHORTEST_TOKEN = 16
-_FEW_LISTS = 100  # counting more than these would hold up other requests
 # These hold no data, so they need no token. Nor do the pages' files, under /static/.
 _OPEN = {"/", "/docs", "/health", "/openapi.json"}
 # All that the read token reaches. A new route is closed to it until it is named here.
@@ -109,7 +107,7 @@ class Guard:
     app: ASGIApp
     tokens: Tokens
     saw_request: Callable[[str, int, float], None]  # the route, status and seconds
-    saw_lists: Callable[[Any, Any, float], None]  # the queries, answers and time of arrival
+    saw_lists: Callable[[Any], Awaitable[None]]  # the queries, answers and time of arrival
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -119,12 +117,8 @@ class Guard:
         async def noting(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
-            # Before the reply leaves, since an event that follows from it may come at once.
             if (served := scope.pop("served", None)) and not scope["preview"]:
-                if len(served[0]) > _FEW_LISTS:
-                    await asyncio.to_thread(self.saw_lists, served[0], served[1], started)
-                else:
-                    self.saw_lists(served[0], served[1], started)
+                await self.saw_lists((*served, started))
             await send(message)
 
         try:

@@ -52,6 +52,7 @@ def _state(live: LiveModel) -> dict[str, tuple[float, str]]:
 
 def add_routes(app: FastAPI, live: LiveModel, tokens: Tokens) -> None:
     """Also puts the guard in front of every route, since that is where requests are counted."""
+    prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = prometheus.CollectorRegistry()
     seconds = prometheus.Histogram(
         "whenwhere_request_seconds",

@@ -1,5 +1,6 @@
 """Metrics of how well the served lists do."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +13,10 @@ from whenwhere.recommender.asking import Answer
 from whenwhere.server.last_lists import LastLists
 
 _LONGEST_REQUEST = 120  # seconds
+_FEW_LISTS = 100  # counting more in the event loop would hold up other requests
+
+# One request's queries and answers, and when it arrived, by `time.perf_counter`.
+Served = tuple[Sequence[Query], Sequence[Answer], float]
 
 
 class Quality:
@@ -34,27 +39,49 @@ class Quality:
         shared = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
         self._last_lists = LastLists(Path(shared, "last-lists") if shared else None)
         self._identify = identify
+        self._waiting: list[Served] | None = None
         # When the latest forgettings were seen, by tombstone, and when everyone's last was.
         self._forgot_at: dict[str, float] = {}
         self._cleared_at = 0.0
 
-    def saw_lists(
-        self, queries: Sequence[Query], answers: Sequence[Answer], asked_at: float
-    ) -> None:
-        """`asked_at` is when the request arrived, by `time.perf_counter`."""
-        self._lists.inc(len(answers))
-        for query, answer in zip(queries, answers, strict=True):
-            if not answer.known:
-                self._unknown.inc()
-            if answer.fallback:
-                self._fallback.inc()
-            if query.user is not None:
+    async def saw_lists(self, served: Served) -> None:
+        """Call it before the reply leaves, since an event that follows from it may come at once.
+
+        Under load, many replies leave in one turn of the event loop. All but the first are counted
+        together as that turn ends, which costs far less.
+        """
+        if len(served[0]) > _FEW_LISTS:
+            await asyncio.to_thread(self._count, [served])
+        elif self._waiting is None:
+            self._count([served])
+            self._waiting = []
+            asyncio.get_running_loop().call_soon(self._count_waiting)
+        else:
+            self._waiting.append(served)
+
+    def _count_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, None
+        if waiting:
+            self._count(waiting)
+
+    def _count(self, requests: Sequence[Served]) -> None:
+        lists = unknown = fallback = 0
+        for queries, answers, asked_at in requests:
+            for query, answer in zip(queries, answers, strict=True):
+                lists += 1
+                unknown += not answer.known
+                fallback += answer.fallback
+                if query.user is None:
+                    continue
                 key, tombstone = self._identify(query.user)
                 self._last_lists.remember(key, tombstone, answer.items)
                 # The user may have been forgotten while the list was under way. This is checked
                 # after the write, so that no forgetting can fall between the check and the write.
                 if self._cleared_at > asked_at or self._forgot_at.get(tombstone, 0) > asked_at:
                     self._last_lists.drop(key)
+        self._lists.inc(lists)
+        self._unknown.inc(unknown)
+        self._fallback.inc(fallback)
 
     def saw_events(
         self, positions: Sequence[int], users: Sequence[str], items: Sequence[str]
