@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from whenwhere.inference.filters import blocked_items, filters_for
 from whenwhere.inference.given_history import with_given_history
 from whenwhere.inference.lists import ranked_lists
 from whenwhere.inference.query import Query, documented, names_in, query_within
-from whenwhere.inference.reasons import FALLBACK_REASONS, WORDS
+from whenwhere.inference.reasons import FALLBACK_REASONS, WORDS, Reason
 from whenwhere.inference.requests import coded_batch, coded_requests
 from whenwhere.inference.scorer import Filters, Ranked, Requests
 from whenwhere.recommender.items import AboutItems
@@ -39,6 +40,12 @@ class Answer(NamedTuple):
     fallback: bool  # whether popular items fill the end of the list
     fields: dict[str, list[Any]]
     private: Sequence[int]  # with fields, the positions in the list of private items
+
+
+@lru_cache(maxsize=1024)
+def _words(reasons: tuple[Reason, ...]) -> pl.Series:
+    """Remembered, since a column costs a tenth of a quick request and many lists share theirs."""
+    return pl.Series("reason", [WORDS[code] for code in reasons], pl.String)
 
 
 def _alike(queries: Sequence[Query]) -> list[list[int]]:
@@ -82,14 +89,13 @@ class Asking(AboutItems):
         query = Query(user=user, k=k, **arguments)
         with self.lock:
             ranked = self._rank_alike([query])[0]
-            items, scores, reasons = (part[0].tolist() for part in ranked)
+            items = ranked.items[0].tolist()
             size = len(items) - items.count(-1)
             ids = pl.Series("item", self._names.items.values(items[:size]), self._names.items.dtype)
-            others = [
-                pl.Series("score", scores[:size], pl.Float32),
-                pl.Series("reason", [WORDS[code] for code in reasons[:size]], pl.String),
-                *self._fields(query.fields, ranked.items[0, :size]),
-            ]
+            fields = self._fields(query.fields, ranked.items[0, :size])
+        scores, reasons = ranked.scores[0, :size].tolist(), ranked.reasons[0, :size]
+        words = _words(tuple(reasons.tolist())) if size <= 100 else _REASONS.gather(reasons)
+        others = [pl.Series("score", scores, pl.Float32), words, *fields]
         return ids.to_frame().hstack(others, in_place=True)
 
     def answer(self, queries: Sequence[Query]) -> list[Answer]:
