@@ -1,9 +1,11 @@
 """The journal, in SQLite and in PostgreSQL, beneath a served model."""
 
+import gc
 import os
 import random
 import shutil
 import sqlite3
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -147,6 +149,33 @@ def test_a_server_prunes_by_itself_when_nobody_refits(serve, path, monkeypatch):
         assert sql(path, None, "SELECT count(*) FROM entries")[0][0] <= 30
     assert ww.load(path).events().height == other.latest.events().height == 103
     assert served.reloads == other.reloads == 0
+
+
+def test_a_reload_frees_the_earlier_model(serve, path):
+    served = serve()
+    earlier = weakref.ref(served.latest.holdings.history)
+    refit(path)
+    gc.disable()
+    try:
+        served.tend_file()
+        assert (served.reloads, earlier()) == (1, None)
+    finally:
+        gc.enable()
+
+
+def test_a_large_batch_goes_in_parts_that_keep_baskets_whole(serve):
+    class Watcher(list):
+        def saw_events(self, positions, users, items):
+            self.append(users)
+
+    served = serve()
+    served.followers.append(parts := Watcher())
+    baskets = [on(9, f"u{n // 7}", f"i{n % 7}") for n in range(1400)]
+    post(served, *baskets)
+    assert len(parts) > 1
+    assert all(len(part) % 7 == 0 for part in parts)
+    held = served.latest.events().tail(1400)
+    assert held.select("user", "item").rows() == [(row["user"], row["item"]) for row in baskets]
 
 
 def test_no_flipped_bit_changes_what_loads(serve, path):

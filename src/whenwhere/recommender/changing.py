@@ -1,6 +1,7 @@
 """A fitted model, asked and changed in the user's own ids."""
 
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -32,7 +33,9 @@ class Recommender(Asking):
 
     def __init__(self, fitted: Fitted) -> None:
         super().__init__(fitted)
-        self.holdings = Holdings(fitted, self.lock, self._mark_retired)
+        # Weak, so that a model's memory is freed at once and not at some later collection.
+        owner = weakref.proxy(self)
+        self.holdings = Holdings(fitted, self.lock, lambda: owner._mark_retired())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recommender, (self.fitted,)

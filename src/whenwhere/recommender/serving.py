@@ -15,6 +15,7 @@ from whenwhere.data.io.attribute_tables import read_attributes
 from whenwhere.data.vocabulary import key_of
 from whenwhere.errors import WhenwhereError
 from whenwhere.recommender.changing import Recommender
+from whenwhere.recommender.turns import Turns
 from whenwhere.storage import saving
 from whenwhere.storage.entries import Change, event_changes, item_change, retire_change
 from whenwhere.storage.fitted import Fitted
@@ -32,6 +33,8 @@ from whenwhere.util.notes import say
 
 SAVE_EVERY = 200_000  # entries, after which they move from an SQLite journal into the model file
 _PROBE_SECONDS, _RETRY_SECONDS = 0.5, 5
+_TURN_SECONDS = 0.004  # that a large batch holds the model at a time
+_FEW = 200  # entries, which are always applied at once
 _ANY_USER = 2**31  # the count of users in a file that has not been looked at
 
 
@@ -62,6 +65,11 @@ def _open_journal(path: Path, url: str | None) -> Journal | None:
     if url:
         if can_write(address_path(path)):
             saving.use_shared_journal(path, url)
+        elif journal_path(path).exists():
+            raise JournalError(
+                f"The changes in {journal_path(path)} cannot be moved into a read-only model. "
+                "Serve the file that `whenwhere backup` writes instead."
+            )
         return journal_at(url, create=True)
     if not address_path(path).exists() and can_write(journal_path(path)):
         return SqliteJournal(journal_path(path), create=True)
@@ -176,7 +184,7 @@ class ServedModel:
         if self._reader is not None and not self.write_problem:
             if self._acknowledged.get() > self.position():
                 self._follow(wait=True)
-            elif not self._writing.locked() and self._reader.peek() > self.position():
+            elif not self._writing.locked() and 0 < self._reader.peek() - self.position() <= _FEW:
                 self._follow(wait=False)
         return self.latest
 
@@ -185,7 +193,10 @@ class ServedModel:
         if self._reader is None or not self._following.acquire(blocking=wait):
             return True
         try:
-            erased = catch_up(self.latest.holdings, self._reader, self.followers).erased
+            turns = Turns(_TURN_SECONDS, first=_FEW, most=2000)
+            erased = catch_up(
+                self.latest.holdings, self._reader, self.followers, turns.slices
+            ).erased
         except JournalError as error:
             self._fail(error)
             return False

@@ -40,10 +40,9 @@ def serve(
                 WHENWHERE_READ_TOKEN=tokens.read or "",
                 PYTHONHASHSEED=str(1 + secrets.randbelow(2**32 - 1)),  # equal in all of them
             )
-        from whenwhere.server.app import create_app
-        from whenwhere.server.live import LiveModel
+        from whenwhere.server.app import create_app, load_to_serve
 
-        live = LiveModel(model, journal)  # a bad file is reported here, once
+        live = load_to_serve(model, journal)  # a bad file is reported here, once
         address = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
         say(f"Serving {model} at {address}" + " without taking changes" * live.read_only)
         app = create_app(live, tokens) if workers == 1 else "whenwhere.server.app:worker_app"

@@ -53,12 +53,18 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
+def load_to_serve(model: Path, journal: str | None, shared: Path | None = None) -> LiveModel:
+    """The model, in an interpreter that is set up so that no thread holds requests up for long."""
+    # By default a busy thread keeps the interpreter for 5 ms whenever a request lets go of it.
+    sys.setswitchinterval(_TURN_SECONDS)
+    # Collections need not walk the imports. The model comes after, since a reload must free it.
+    gc.freeze()
+    return LiveModel(model, journal, shared)
+
+
 def create_app(live: LiveModel, tokens: Tokens) -> FastAPI:
     @asynccontextmanager
     async def watching(_: FastAPI) -> AsyncIterator[None]:
-        # By default a busy thread keeps the interpreter for 5 ms whenever a request lets go of it.
-        sys.setswitchinterval(_TURN_SECONDS)
-        gc.freeze()  # or each full collection stalls requests while it walks all that is loaded
         logging.getLogger("uvicorn.error").addFilter(_is_news)
         stop = threading.Event()
         live.watch(stop)
@@ -85,7 +91,7 @@ def worker_app() -> FastAPI:
     threading.Thread(target=_end_with_parent, args=(shared,), daemon=True).start()
     tokens = Tokens(os.environ["WHENWHERE_TOKEN"], os.environ["WHENWHERE_READ_TOKEN"])
     model, journal = Path(os.environ["WHENWHERE_MODEL"]), os.environ["WHENWHERE_JOURNAL"]
-    return create_app(LiveModel(model, journal, shared), tokens)
+    return create_app(load_to_serve(model, journal, shared), tokens)
 
 
 def _end_with_parent(shared: Path) -> None:

@@ -1,17 +1,20 @@
 """The routes that store events, change items, and show or forget users."""
 
 import asyncio
+from contextlib import suppress
 from datetime import timedelta, timezone
 from typing import Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Path, Query, Request, Response
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, create_model
+from pydantic_core import from_json
 
 from whenwhere.data.schema import ROLES, Role
 from whenwhere.server.http import body_of, json_body, reply
 from whenwhere.server.live import LiveModel
 from whenwhere.server.messages import MAX_BATCH, Id, Message, Text, Value
 
+_SMALL_BODY = 50_000
 _REQUIRED = ("user", "item")
 _TYPES: dict[str, Any] = {"time": Text | int | float, "zone": Text, "number": float}
 _REMARKS = {
@@ -88,9 +91,15 @@ class History(BaseModel):
 
 
 def _posts(body: bytes) -> list[dict[str, Any]]:
-    is_one = body.lstrip().startswith(b"{")
-    events = [Event.model_validate_json(body)] if is_one else EVENTS.validate_json(body)
-    return list(map(vars, events))
+    if body.lstrip().startswith(b"{"):
+        return [vars(Event.model_validate_json(body))]
+    if len(body) > _SMALL_BODY:
+        # Validation keeps every other thread waiting, so a long list goes through it in parts.
+        with suppress(ValueError):  # the whole list's error has the right index
+            if isinstance(given := from_json(body), list) and len(given) <= MAX_BATCH:
+                parts = (given[start : start + 200] for start in range(0, len(given), 200))
+                return [vars(event) for part in parts for event in EVENTS.validate_python(part)]
+    return list(map(vars, EVENTS.validate_json(body)))
 
 
 def _shown(event: dict[str, Any]) -> dict[str, Any]:

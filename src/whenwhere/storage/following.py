@@ -1,17 +1,20 @@
 """Keeping a model level with its journal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
 from pydantic_core import from_json
 
-from whenwhere.storage.entries import Entry, events_in, tombstone_in
+from whenwhere.storage.entries import Entry, events_in, tombstone_in, user_in
 from whenwhere.storage.holdings import Holdings
 from whenwhere.storage.journal import Journal
 from whenwhere.storage.rows import as_log, with_log
 from whenwhere.storage.tombstones import Tombstones
 from whenwhere.util.notes import say
+
+_BASKET = 200
+Slices = Callable[[int], Iterable[slice]]
 
 
 class Follower(Protocol):
@@ -30,10 +33,16 @@ class Progress(NamedTuple):
     erased: list[int]  # the codes of users
 
 
-def catch_up(holdings: Holdings, journal: Journal, followers: Sequence[Follower] = ()) -> Progress:
+def catch_up(
+    holdings: Holdings,
+    journal: Journal,
+    followers: Sequence[Follower] = (),
+    slices: Slices | None = None,
+) -> Progress:
     """Take in the entries that the model lacks. One thread at a time may call this for a model.
 
     Entries are decoded outside the model's lock, so requests wait only while they are applied.
+    `slices` cuts a long run into parts, between which they can be answered.
     """
     record, applied, erased = holdings.record, 0, []
     if journal.name in record.released:
@@ -47,11 +56,31 @@ def catch_up(holdings: Holdings, journal: Journal, followers: Sequence[Follower]
                 "are in the newer model: load this one and save it over that one to keep them."
             )
         for kind, run in groupby(entries, lambda entry: entry.kind):
-            erased += _apply(holdings, journal.name, kind, list(run), followers)
+            for part in _parts(list(run), slices):
+                erased += _apply(holdings, journal.name, kind, part, followers)
         applied += len(entries)
         record.links[journal.name] = max(record.link(journal.name), [about.pruned, 0])
         if record.link(journal.name)[0] >= about.head:
             return Progress(applied, erased)
+
+
+def _parts(run: list[Entry], slices: Slices | None) -> Iterator[list[Entry]]:
+    """No part ends within a user's consecutive events, such as a basket, unless they are many."""
+
+    def user_at(place: int) -> str | None:
+        return user_in(run[place].body) if run[place].kind == "event" and run[place].body else None
+
+    start = 0
+    for part in slices(len(run)) if slices else [slice(0, len(run))]:
+        stop = part.stop
+        while (
+            stop < min(len(run), part.stop + _BASKET)
+            and user_at(stop) == user_at(stop - 1) is not None
+        ):
+            stop += 1
+        if stop > start:
+            yield run[start:stop]
+            start = stop
 
 
 def _apply(

@@ -29,6 +29,8 @@ from whenwhere.storage.tombstones import Tombstone, UserFinder, digest_of
 from whenwhere.util.arrays import Array, among, distinct
 from whenwhere.util.notes import say
 
+_PAIRS_AT_ONCE = 1000
+
 
 def _is_in(ordered: list[str], key: str | None) -> bool:
     place = bisect_left(ordered, key or "")
@@ -108,10 +110,18 @@ class Holdings:
             )
         )
         pairs = distinct(pair_keys(user, item))
-        with self.lock:
-            types = Vocabulary(self._view.types.keys)
-            known = self.record.ledger.find(pairs)[1]
-            held = self._held_of(pairs[pairs >> 32 < self.history.n_users])
+        types, knowns, helds = Vocabulary(), [], []
+        for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+            if start:
+                time.sleep(0.0002)  # or the lock would go straight back to this thread
+            with self.lock:
+                some, types = (
+                    pairs[start : start + _PAIRS_AT_ONCE],
+                    Vocabulary(self._view.types.keys),
+                )
+                knowns.append(self.record.ledger.find(some)[1])
+                helds.append(self._held_of(some[some >> 32 < self.history.n_users]))
+        known, held = np.concatenate(knowns), Log.joined(helds)
         event = recode(log.event, types.absorb(theirs.categories["event"]))
         context = np.full((log.size, len(self.names.contexts)), -1, np.int32)
         new = with_log(rows[keep], log._replace(user=user, item=item, event=event, context=context))

@@ -27,6 +27,9 @@ class MergedEvents(Events):
     said: Sequence[str] = ()  # notes that need not be repeated
     result: Log | None = None  # `log`, unless these are only some of the events
 
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"cancellations": as_read(self)[0].cancellations.size}
+
 
 def as_read(events: Events) -> tuple[Events, dict[str, Record], Sequence[str]]:
     """The events before merging, the journals that were read with them, and the notes so far."""
@@ -139,6 +142,10 @@ class Merger:
         if self.log is not events.log:
             changes |= {"log": self.log, "names": record.names, "cancellations": Log.of(0)}
             changes |= {"rows": None, "files": ()}
+        if self.tally.unmatched:
+            changes["skipped"] = events.skipped | {
+                "no earlier purchase to cancel": self.tally.unmatched
+            }
         return replace(events, **changes), self.tally.notes()
 
     def absent(self, users: Vocabulary) -> Array:

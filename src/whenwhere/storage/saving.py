@@ -105,8 +105,11 @@ def save(
         version = holdings.fitted.save(path)
         was_new, record.versions, record.since, record.is_new = record.is_new, {version}, 0, False
         if journal is not None and was_new:
-            introduce(holdings, journal)
-            journal.prune(record.link(journal.name)[0])
+            try:
+                introduce(holdings, journal)
+                journal.prune(record.link(journal.name)[0])
+            except JournalError as error:
+                say(f"The model is saved, and its journal is left to prune next time. {error}")
     return version
 
 
