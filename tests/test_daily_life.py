@@ -4,6 +4,7 @@ An event is (slot, user, item, quantity). Slots are ten minutes apart, and slot 
 The same event may happen twice in a slot, and a post may have its time wrong by seconds.
 """
 
+import asyncio
 import os
 import shutil
 import tempfile
@@ -11,9 +12,9 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import httpx
 import polars as pl
 import pytest
-from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -126,15 +127,21 @@ class Account:
         self.table = dict(table)
 
 
-class InProcess(TestClient):
+class InProcess(httpx.Client):
     """The real application without a process of its own, which would take seconds to start."""
 
     def __init__(self, model, *flags):
-        self.live = LiveModel(model, *flags[1:])
-        super().__init__(create_app(self.live, Tokens()), base_url="http://127.0.0.1")
+        self.live, self.loop = LiveModel(model, *flags[1:]), asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.app = httpx.ASGITransport(create_app(self.live, Tokens()))
+        super().__init__(transport=httpx.MockTransport(self.pass_on), base_url="http://127.0.0.1")
+
+    def pass_on(self, request):
+        reply = self.loop.run(self.app.handle_async_request(request))
+        return httpx.Response(reply.status_code, content=self.loop.run(reply.aread()))
 
     def kill(self):
         self.live.close()
+        self.loop.close()
 
     stop = kill
 
