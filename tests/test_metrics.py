@@ -142,7 +142,7 @@ def test_the_ages_of_the_model_and_its_latest_event(start, tmp_path):
 
 def test_a_list_under_way_when_its_user_is_forgotten_is_not_kept():
     registry = CollectorRegistry()
-    quality, asked_at = Quality(registry, lambda user: (user, f"tomb-{user}")), time.perf_counter()
+    quality, asked_at = Quality(registry, str, "tomb-{}".format), time.perf_counter()
     quality.saw_forgetting(["tomb-gone"])
     answer = SimpleNamespace(items=["x"], known=True, fallback=False)
 
@@ -160,19 +160,19 @@ def test_a_list_under_way_when_its_user_is_forgotten_is_not_kept():
 
 def test_the_table_of_lists_is_bounded_and_forgetting_leaves_no_byte(tmp_path):
     path = tmp_path / "lists"
-    table, size = LastLists(path), path.stat().st_size
+    table, size = LastLists("tomb-{}".format, path), path.stat().st_size
     users = [f"user-{n}" for n in range(2 * ROWS)]
     for user in users:
-        table.remember(user, f"tomb-{user}", [user, 7])
+        table.remember(user, [user, "other"])
     judged, found = table.count(range(1, len(users) + 1), users, users)
     assert ROWS / 2 < judged == found <= ROWS  # nobody is judged by another's list
     assert path.stat().st_size == size < 28e6
     assert b"user-" not in path.read_bytes()
 
     table.forget(None)
-    table.remember("a", "tomb-a", [float(n) for n in range(1000)])
+    table.remember("a", [float(n) for n in range(1000)])
     assert table.count([10**6] * 2, "aa", [str(WIDTH - 1), str(WIDTH)]) == (2, 1)
-    table.remember("a", "tomb-a", [1])
+    table.remember("a", [1])
     assert table.count([10**6, 10**6 + 1], "aa", ["1", "2"]) == (1, 0)  # the first is a repeat
     table.forget(["tomb-a"])
     assert not any(path.read_bytes()[8:].strip(b"\0"))

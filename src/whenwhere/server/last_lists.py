@@ -6,7 +6,7 @@ import os
 import struct
 import tempfile
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +31,12 @@ class LastLists:
     """Holds hashes and never ids. Python's own `hash` is quick, and has a new key in each run.
 
     A user's hash picks the row, and a new list overwrites whoever had that row. Workers that open
-    the same `path` share the table, and must have the same PYTHONHASHSEED.
+    the same `path` share the table, and must have the same PYTHONHASHSEED. A row also holds
+    its user's tombstone, since that is all that a forgetting tells of them.
     """
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, tombstone_of: Callable[[str], str], path: Path | None = None) -> None:
+        self._tombstone_of = tombstone_of
         with path.open("a+b") if path else tempfile.TemporaryFile() as file:
             file.truncate(_HEADER + ROWS * _ROW.itemsize)
             self._memory, self._file = mmap.mmap(file.fileno(), 0), os.dup(file.fileno())
@@ -42,16 +44,17 @@ class LastLists:
         self._rows = np.frombuffer(self._memory, _ROW, ROWS, _HEADER)
         self._lock = threading.Lock()
 
-    def remember(self, user: str, tombstone: str, items: Sequence[Any]) -> None:
-        """`tombstone` is all that a later forgetting of this user will tell of them."""
-        items, hashed = items[:WIDTH], hash(user)
-        keys = map(key_of if items and isinstance(items[0], float) else str, items)
-        _PACKINGS[len(items)].pack_into(
-            self._memory,
-            _HEADER + hashed % ROWS * _ROW.itemsize,
-            hashed,
-            hash(tombstone),
-            *[hash(key) & _LOW_BITS for key in keys],
+    def remember(self, user: str, items: Sequence[Any]) -> None:
+        hashed = hash(user)
+        start = _HEADER + hashed % ROWS * _ROW.itemsize
+        holder, tombstone = _PACKINGS[0].unpack_from(self._memory, start)
+        if holder != hashed:
+            tombstone = hash(self._tombstone_of(user))
+        keys = items[:WIDTH]
+        if keys and not isinstance(keys[0], str):
+            keys = [*map(key_of if isinstance(keys[0], float) else str, keys)]
+        _PACKINGS[len(keys)].pack_into(
+            self._memory, start, hashed, tombstone, *[hash(key) & _LOW_BITS for key in keys]
         )
 
     def count(

@@ -69,11 +69,7 @@ def add_routes(app: FastAPI, live: LiveModel, tokens: Tokens) -> None:
         for name, (_, meaning) in _state(live).items()
     }
 
-    def identify(user: object) -> tuple[str, str]:
-        key = live.latest.user_key(user)
-        return key, live.hashed(key)
-
-    quality = Quality(registry, identify)
+    quality = Quality(registry, lambda user: live.latest.user_key(user), live.hashed)
     live.followers.append(quality)
     app.add_middleware(
         Guard,

@@ -22,11 +22,15 @@ Served = tuple[Sequence[Query], Sequence[Answer], float]
 class Quality:
     """Hears of the lists that this worker serves, and of every entry in the journal.
 
-    `identify` gives a user's key, and the tombstone that their forgetting would carry.
+    `key_of` gives the text under which a user is filed. `tombstone_of` gives, for that text, what
+    the user's forgetting would carry.
     """
 
     def __init__(
-        self, registry: CollectorRegistry, identify: Callable[[object], tuple[str, str]]
+        self,
+        registry: CollectorRegistry,
+        key_of: Callable[[object], str],
+        tombstone_of: Callable[[str], str],
     ) -> None:
         def counter(name: str, meaning: str) -> Counter:
             return Counter(f"whenwhere_{name}", meaning, registry=registry)
@@ -37,12 +41,12 @@ class Quality:
         self._judged = counter("events_after_list", "Events whose user's last list is remembered.")
         self._hits = counter("events_in_list", "Events whose item was in their user's last list.")
         shared = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
-        self._last_lists = LastLists(Path(shared, "last-lists") if shared else None)
-        self._identify = identify
+        self._last_lists = LastLists(tombstone_of, Path(shared, "last-lists") if shared else None)
+        self._key_of, self._tombstone_of = key_of, tombstone_of
         self._waiting: list[Served] | None = None
         # When the latest forgettings were seen, by tombstone, and when everyone's last was.
         self._forgot_at: dict[str, float] = {}
-        self._cleared_at = 0.0
+        self._cleared_at = self._last_forgetting = 0.0
 
     async def saw_lists(self, served: Served) -> None:
         """Call it before the reply leaves, since an event that follows from it may come at once.
@@ -73,15 +77,19 @@ class Quality:
                 fallback += answer.fallback
                 if query.user is None:
                     continue
-                key, tombstone = self._identify(query.user)
-                self._last_lists.remember(key, tombstone, answer.items)
+                key = self._key_of(query.user)
+                self._last_lists.remember(key, answer.items)
                 # The user may have been forgotten while the list was under way. This is checked
                 # after the write, so that no forgetting can fall between the check and the write.
-                if self._cleared_at > asked_at or self._forgot_at.get(tombstone, 0) > asked_at:
+                if self._last_forgetting > asked_at and self._forgotten_at(key) > asked_at:
                     self._last_lists.drop(key)
         self._lists.inc(lists)
-        self._unknown.inc(unknown)
-        self._fallback.inc(fallback)
+        if unknown or fallback:
+            self._unknown.inc(unknown)
+            self._fallback.inc(fallback)
+
+    def _forgotten_at(self, key: str) -> float:
+        return max(self._cleared_at, self._forgot_at.get(self._tombstone_of(key), 0))
 
     def saw_events(
         self, positions: Sequence[int], users: Sequence[str], items: Sequence[str]
@@ -97,4 +105,5 @@ class Quality:
         self._forgot_at = recent | dict.fromkeys(tombstones or (), now)
         if tombstones is None:
             self._cleared_at = now
+        self._last_forgetting = now
         self._last_lists.forget(tombstones)
