@@ -335,6 +335,7 @@ def of_likeness(name, item, own, vectors):
 
 
 def tf_idf(titles):
+    titles = [f"^{title.split()[0]} {title}" for title in titles]
     words = sorted({word for title in titles for word in title.split()})
     has = np.array([[word in title.split() for word in words] for title in titles], float)
     weights = has * np.log((len(titles) + 1) / has.sum(axis=0))

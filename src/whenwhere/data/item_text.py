@@ -110,7 +110,10 @@ def _terms_in(column: pl.Series) -> pl.DataFrame:
     starts = pl.int_ranges(pl.when(is_unspaced).then((length - 1).clip(1)).otherwise(1))
     pairs = pl.DataFrame({"term": runs}).with_row_index("row").explode("term").drop_nulls()
     pieces = term.str.slice("start", pl.when(is_unspaced).then(2).otherwise(_STEM))
-    return pairs.with_columns(start=starts).explode("start").select("row", pieces)
+    terms = pairs.with_columns(start=starts).explode("start").select("row", pieces)
+    # The first word is often a brand or a series, so it counts again as a term of its own.
+    first = terms.unique("row", keep="first", maintain_order=True).with_columns(term="^" + term)
+    return pl.concat([first, terms])
 
 
 def _as_vectors(column: pl.Series) -> Array | None:

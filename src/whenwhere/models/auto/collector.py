@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from whenwhere.data.history import History
 from whenwhere.data.log import NO_TIME
 from whenwhere.inference.accumulator import Accumulator
 from whenwhere.inference.scorer import Filters, Requests, Scorer
@@ -34,9 +35,15 @@ from whenwhere.models.auto.workspace import Workspace
 from whenwhere.util.arrays import Array
 
 SIGNAL_DEPTH, _SIGNAL_CANDIDATES = 250, 80
-_ALL_ALLOWED = 400  # if no more items than this are allowed, every one is a candidate
+ALL_ALLOWED = 400  # if no more items than this are allowed, every one is a candidate
+_ALL_UNUSED = 2000  # the same where nobody has had them, since few sources can find such items
 _NEWCOMER = 30  # events, past which a user's attributes are no longer looked at
 _SCRATCH_ROWS = 6000
+
+
+def only_unused(history: History, blocked: Array) -> bool:
+    """Whether the filters leave only items that nobody has had, as on a shelf of new arrivals."""
+    return not history.people[np.argmin(blocked)] and not history.people[~blocked].any()
 
 
 @dataclass
@@ -70,7 +77,8 @@ class Collector:
 
         given = [np.empty((requests.size, 0), np.int32)]
         given += [ranked.items[:, :_SIGNAL_CANDIDATES] for ranked in listed]
-        if history.n_items - np.count_nonzero(blocked) <= _ALL_ALLOWED:
+        allowed = history.n_items - np.count_nonzero(blocked)
+        if allowed <= ALL_ALLOWED or (allowed <= _ALL_UNUSED and only_unused(history, blocked)):
             given.append(np.tile(np.flatnonzero(~blocked).astype(np.int32), (requests.size, 1)))
         if len(trends.item_map.items) and not np.isnan(asked.lat).all():
             given.append(nearby_candidates(trends.item_map, asked.lat, asked.lon, blocked))

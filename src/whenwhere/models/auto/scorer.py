@@ -12,7 +12,7 @@ from whenwhere.inference.lookups import NEVER
 from whenwhere.inference.own_reasons import with_own_reasons
 from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer, require
 from whenwhere.models.auto.clock import Pace
-from whenwhere.models.auto.collector import Collector
+from whenwhere.models.auto.collector import Collector, only_unused
 from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.models.auto.explain import explain
 from whenwhere.models.auto.feature_table import TYPE_GROUPS, FeatureLayout
@@ -35,6 +35,7 @@ class Kind(NamedTuple):
     """A kind of request. Each has a ranker of its own."""
 
     # "any" item or a "new" one for a known user, or anything for a "visitor" or for a "cart".
+    # "unused" is for a known user and a filter that leaves only items that nobody has had.
     wanted: str
     place: bool
 
@@ -105,6 +106,8 @@ class AutoScorer(Scorer):
         placed, known = ~np.isnan(requests.asked.lat), requests.past.stop > requests.past.start
         choice, scores = 2 * known + placed, np.empty(len(found.items), np.float32)
         wanted = "cart" if requests.in_cart else "any" if filters.repeats else "new"
+        if "unused" in self.rankers and only_unused(self.history, filters.blocked):
+            wanted = "unused"
         if wanted + DORMANT in self.rankers:
             choice[(choice == 2) & self._is_dormant(requests)] = -1
         for chosen in (kinds := {*choice.tolist()}):
@@ -136,7 +139,9 @@ class AutoScorer(Scorer):
         """The nearest kind's, where the log had too few such requests to learn from."""
         if kind.wanted == "visitor":
             return self.rankers.get(kind.name, self._visitor_rule)
-        stand_in = Kind("new", kind.place).name if kind.wanted == "cart" else kind.wanted
+        stand_in = (
+            Kind("new", kind.place).name if kind.wanted in ("cart", "unused") else kind.wanted
+        )
         return self.rankers.get(kind.name) or self.rankers.get(stand_in) or self.rankers["new"]
 
     def similar(self, item: int) -> Array:

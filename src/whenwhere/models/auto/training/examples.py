@@ -5,7 +5,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from whenwhere.inference.scorer import Filters
 from whenwhere.models.auto.feature_table import F
 from whenwhere.models.auto.features import Candidates
 from whenwhere.models.auto.ranker import Ranker
@@ -29,10 +28,10 @@ def each_block(samples: Sequence[Sample], digest: Callable[[Candidates, Sample],
 
     def work(n: int, _: int) -> T:
         block = blocks[n][0].take(blocks[n][1])
-        nothing = np.zeros(block.stage.history.n_items, bool)
-        filters = Filters.of(block.size, block.kind.wanted == "any", nothing)
         users = block.ground_truth.asked.user
-        found = block.stage.collector.collect(block.requests(), filters, block.before, users)
+        found = block.stage.collector.collect(
+            block.requests(), block.filters(), block.before, users
+        )
         return digest(found, block)
 
     return in_blocks(work, len(blocks), 1) if blocks else []
@@ -46,10 +45,14 @@ def _pass_some_off_as_new(found: Candidates, block: Sample, rng: np.random.Gener
     layout = block.stage.collector.layout
     if not (block.kind.place or {"text", "embedding"} & {*layout.extras}):
         return
-    rows = np.flatnonzero(rng.random(len(found.items)) < _AS_NEW)
+    share = 1 if block.kind.wanted == "unused" else _AS_NEW
+    rows = np.flatnonzero(rng.random(len(found.items)) < share)
     rows = rows[found.features[rows, F.had] == 0]
+    if not len(rows):
+        return
     found.features[np.ix_(rows, layout.from_the_crowd)] = 0
     found.features[rows, F.unused] = np.log(2)
+    found.features[rows, F.item_alone] = np.median(found.features[:, F.item_alone])
     found.features[rows, F.item_returns] = found.features[rows, F.tokens_returns]
 
 

@@ -63,6 +63,7 @@ class Effort(NamedTuple):
     def for_kind(self, kind: Kind) -> "Effort":
         """A place narrows the choice, and a visitor or a cart brings little to go by."""
         share = (1 / 2 if kind.place else 1) if kind.wanted in ("any", "new") else 1 / 8
+        share = 1 / 3 if kind.wanted == "unused" else share
         trees = self.trees if share == 1 else self.trees // 2
         return self._replace(
             requests=int(self.requests * share) + (share < 1) * 4 * _FEWEST, trees=trees
@@ -88,6 +89,8 @@ def learn_rankers(
         Kind(wanted, place) for wanted in ("new", "any")[: 1 + with_repeats] for place in places
     ]
     kinds += [*(Kind("visitor", place) for place in places), Kind("cart", False)]
+    if {"text", "embedding"} & {*stages[0].collector.layout.extras}:
+        kinds.append(Kind("unused", False))
     rankers, facts = {}, {}
     for done, kind in enumerate(kinds, 1):
         learnt, held_out = _draw_and_learn(

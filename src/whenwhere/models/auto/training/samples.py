@@ -14,8 +14,9 @@ from whenwhere.data.geo import displaced
 from whenwhere.data.log import NO_OFFSET, NO_TIME, Log
 from whenwhere.data.timelines import Spans
 from whenwhere.inference.reasons import POPULAR_THERE
-from whenwhere.inference.scorer import Requests
+from whenwhere.inference.scorer import Filters, Requests
 from whenwhere.metrics.ground_truth import GroundTruth
+from whenwhere.models.auto.collector import ALL_ALLOWED
 from whenwhere.models.auto.distances import draw_distances
 from whenwhere.models.auto.scorer import Kind
 from whenwhere.models.auto.training.stages import Stage
@@ -52,10 +53,19 @@ class Sample(NamedTuple):
         own = self.before[rows], self.cart[rows], self.is_described[rows]
         return Sample(self.stage, self.kind, self.ground_truth.take(rows), *own)
 
+    def filters(self) -> Filters:
+        """For "unused", a few hundred items stand for the new arrivals: the answers and others."""
+        n_items, answers = self.stage.history.n_items, self.ground_truth.item
+        blocked = np.full(n_items, self.kind.wanted == "unused")
+        if self.kind.wanted == "unused":
+            others = np.random.default_rng(int(answers.sum())).integers(n_items, size=ALL_ALLOWED)
+            blocked[np.append(answers, others)[:ALL_ALLOWED]] = False
+        return Filters.of(self.size, self.kind.wanted == "any", blocked)
+
     def requests(self) -> Requests:
         asked, history = self.ground_truth.asked, self.stage.history
         tokens = np.where(self.is_described[:, None], history.tokens_of(asked.user), np.int32(-1))
-        if self.kind.wanted in ("any", "new"):
+        if self.kind.wanted not in ("visitor", "cart"):
             return Requests(asked, self.stage.past(asked.user, self.before), tokens)
         request = np.nonzero(self.cart >= 0)[0]
         now = asked.time if self.stage.replayed else np.full(asked.size, history.latest)
@@ -122,7 +132,7 @@ def _sample(stage: Stage, kind: Kind, truth: GroundTruth, rng: np.random.Generat
         asked = _from_some_way_off(asked, venue, rng)
     else:
         asked = asked.without("lat", "lon")
-    is_described = rng.random(size) < (1 if kind.wanted in ("any", "new") else _DESCRIBED)
+    is_described = rng.random(size) < (_DESCRIBED if kind.wanted in ("visitor", "cart") else 1)
     return Sample(stage, kind, truth._replace(asked=asked), before, cart, is_described)
 
 
