@@ -84,7 +84,7 @@ class Recommender(Asking):
             "fitted_at": f"{fitted_at:%Y-%m-%dT%H:%M:%SZ}" if fitted_at else None,
             **{name: held[name] for name in ("events", "users", "items", "first", "last")},
             "events_in_fit": self.fitted.facts.get("events"),
-            **{f"{name.replace(' ', '_')}s": count for name, count in changes.items()},
+            **changes,
             "repeats": self.repeats,
             "goal": self.fitted.coding.goal and list(self.fitted.coding.goal),
             **{name: held[name] for name in ("columns", "context", "zone")},

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from whenwhere.data.io.attribute_tables import read_attributes
 from whenwhere.data.vocabulary import key_of
@@ -29,6 +30,7 @@ from whenwhere.storage.posts import Post, item_key, read_posts
 from whenwhere.storage.relations import unrelated
 from whenwhere.storage.sqlite_journal import SqliteJournal, can_write
 from whenwhere.util.files import lock_for, remove_drafts
+from whenwhere.util.hashing import stable_hashes
 from whenwhere.util.notes import say
 
 SAVE_EVERY = 200_000  # entries, after which they move from an SQLite journal into the model file
@@ -111,10 +113,11 @@ class ServedModel:
 
     def _warm_up(self) -> None:
         """Load the compiled code that changes need, so that the first of them stalls nobody."""
-        one, history = np.zeros(1, np.int64), self.latest.holdings.history
+        one = np.zeros(1, np.int64)
         pair_within(one, one, one, one, 0)
         net_quantities(one, np.ones(1, np.float32))
-        history.observe(self.latest.holdings.held_by(one[:0]))
+        stable_hashes(pl.Series(["id"]))
+        self.latest.holdings.settle()
 
     def _file_state(self) -> tuple[int, ...]:
         try:
@@ -132,7 +135,8 @@ class ServedModel:
             with journal.another() as own:
                 self._bring_level(holdings, own, running)
         for user in [None, *recommender.users[:1]]:
-            recommender.recommend(user)  # loads the compiled code
+            recommender.recommend(user)  # these load the compiled code
+            recommender.recommend(user, at="now", lat=1, lon=1)
         holdings.record.ledger.index()
         self._version, self._users_in_file = version, users
         return recommender

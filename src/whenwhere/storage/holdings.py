@@ -174,10 +174,10 @@ class Holdings:
         self.record.private = sorted({*known, *items})
         if self.record.private:
             self._mark_private(self.record.private)
-            self._settle()
+            self.settle()
         return len(self.record.private) > len(known)
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Let the history and the scorer see new ids and attributes."""
         self.history.observe(nothing := self.held_by(np.empty(0, np.int64)))
         self.fitted.scorer.observe(nothing)
@@ -223,7 +223,7 @@ class Holdings:
                 same = np.array([name not in cells.edits.get(key, ()) for key in keys])
                 catalogue.user_tokens[codes[same], slots] = before[same, slots]
         self.fitted.scorer.describe(role, codes)
-        self._settle()
+        self.settle()
 
     def check_items(self, table: Attributes) -> None:
         """Raises WhenwhereError if the model could not take these attributes."""
@@ -326,7 +326,7 @@ class Holdings:
         self.fitted.record = replace(record, names=self.names, ledger=Ledger(rows))
         if (len(self.names.users), len(self.names.items)) != self.history.catalogue.shape:
             self._grow()
-            self._settle()
+            self.settle()
         self._on_items()
         self.withhold()
 

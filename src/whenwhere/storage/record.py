@@ -157,11 +157,11 @@ class Record:
     def changes(self) -> dict[str, int]:
         """How many of each kind there are."""
         return {
-            "added event": int(np.count_nonzero(self.ledger.rows["source"] != FIT)),
-            "changed item": len(self.cells["item"].edits),
-            "changed user": len(self.cells["user"].edits),
-            "retired item": len(self.retired),
-            "forgotten user": len(self.tombstones),
+            "events_updated_or_posted": int(np.count_nonzero(self.ledger.rows["source"] != FIT)),
+            "changed_items": len(self.cells["item"].edits),
+            "changed_users": len(self.cells["user"].edits),
+            "retired_items": len(self.retired),
+            "forgotten_users": len(self.tombstones),
         }
 
     def coded(self, rows: Array, theirs: Names) -> tuple[Array, Tally]:
