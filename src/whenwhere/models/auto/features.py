@@ -133,7 +133,7 @@ def find_and_describe(
             _mark(work.barred, items, True)
         size = 0
         for item in extra[n]:
-            if item >= 0 and not work.barred[item]:
+            if item >= 0 and not (work.barred[item] or filters.blocked[item]):
                 out[size], work.barred[item] = item, True
                 size += 1
         size = candidates.choose(
