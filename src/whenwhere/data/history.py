@@ -1,6 +1,6 @@
 """The live state that every model shares: who has had what, and how popular each item is."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +89,7 @@ class History:
     @property
     def has_other_types(self) -> bool:
         """Whether any type of event that the model knows is not a goal."""
-        return not (self._catalogue.type_flags & GOAL).all()
+        return _any_lacks(self._catalogue.type_flags.tobytes(), GOAL)
 
     def has_flag(self, event: Array, flag: int) -> Array:
         """Which of these codes of event types have a flag from `event_types`."""
@@ -200,6 +200,12 @@ class History:
     def _count_people(self, users: Array, sign: int) -> None:
         events, start, stop = self.past(users)
         count_once_per_user(events.item, start, stop, sign, self._people)
+
+
+@lru_cache(maxsize=64)
+def _any_lacks(type_flags: bytes, flag: int) -> bool:
+    """Remembered, since every request asks several times."""
+    return not all(flags & flag for flags in type_flags)
 
 
 @kernel

@@ -12,6 +12,7 @@ from whenwhere.util.arrays import Array
 from whenwhere.util.jit import kernel
 from whenwhere.util.threads import in_blocks
 
+_POPULARITY_CLAIMS = np.array([BY_POPULARITY, FALLBACK_REASONS], np.int8)
 _CART_DEPTH, _FUSION_OFFSET = 40, 10
 _HABIT_VOTE = 0.4  # beside 1 for the cart, so that habits alone cannot reach the top ten
 
@@ -74,16 +75,21 @@ def _rank_for_cart(scorer: Scorer, request: Requests, filters: Filters, k: int) 
 def _with_checked_reasons(history: History, requests: Requests, ranked: Ranked) -> Ranked:
     """Takes back "popular" and "used before" wherever the log does not bear them out."""
     items, reasons = ranked.items, ranked.reasons
-    for choices in (BY_POPULARITY, FALLBACK_REASONS):
-        if (claimed := reasons == choices[0]).any():
-            people = history.people[items[claimed]]
-            which = np.where(people >= history.popular_from, 0, 1 + (people > 0))
-            reasons[claimed] = np.array(choices)[which]
+    _check_popular(items, reasons, history.people, history.popular_from, _POPULARITY_CLAIMS)
     if history.has_other_types:
         had = history.had(requests.past)
         only_seen = ~was_used(items, had.events.item, had.start, had.stop)
         reasons[only_seen & (reasons == Reason.USED)] = Reason.NOTICED
     return ranked
+
+
+@kernel
+def _check_popular(items: Array, reasons: Array, people: Array, enough: int, claims: Array) -> None:
+    for row in range(len(items)):
+        for place, item in enumerate(items[row]):
+            for choices in claims:
+                if item >= 0 and reasons[row, place] == choices[0] and people[item] < enough:
+                    reasons[row, place] = choices[1 + (people[item] > 0)]
 
 
 def _top_up(

@@ -9,7 +9,7 @@ from whenwhere.inference.scorer import Filters, Requests
 
 def without_dislikes(history: History, requests: Requests, filters: Filters) -> Filters:
     """Also rules out each item whose latest event by the asking user is a dislike."""
-    if not (history.catalogue.type_flags & DISLIKE).any():
+    if not history.has_other_types or not (history.catalogue.type_flags & DISLIKE).any():
         return filters
     events, (request, rows) = requests.past.events, requests.past.flat()
     request, rows = request[::-1], rows[::-1]

@@ -12,16 +12,18 @@ def without_others_places(history: History, requests: Requests, filters: Filters
     private = history.private
     if filters.allows_private or private is None:
         return filters
-    request, rows = requests.past.flat()
-    items = requests.past.events.item[rows]
+    past, blocked = requests.past, filters.blocked | private
+    if requests.size == 1:
+        items = past.events.item[past.start[0] : past.stop[0]]
+        blocked.put(items, filters.blocked.take(items))
+        return filters._replace(blocked=blocked)
+    request, rows = past.flat()
+    items = past.events.item[rows]
     is_own = private[items]
     request, items = request[is_own], items[is_own]
     # `blocked` holds for every request, so it cannot take the items that any of them may have.
-    blocked = filters.blocked | private
     blocked[items] = filters.blocked[items]
     filters = filters._replace(blocked=blocked)
-    if requests.size == 1:
-        return filters
     owned = distinct(items)
     foreign = np.ones((requests.size, len(owned)), bool)
     foreign[request, np.searchsorted(owned, items)] = False

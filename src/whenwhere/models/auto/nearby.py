@@ -51,10 +51,12 @@ def nearby_candidates(item_map: ItemMap, lats: Array, lons: Array, blocked: Arra
     """A row of items for each request, with -1 in spare places. An item may stand twice."""
     found = np.full((len(lats), len(_REACHES_KM), _EACH), -1, np.int32)
     merits = np.empty((len(_REACHES_KM), _EACH), np.float32)
+    # Under a narrow filter, the search ends once it has seen every allowed item.
+    enough = min(_ENOUGH, len(blocked) - int(np.count_nonzero(blocked)))
     for n in range(len(lats)):
         lat, lon, km, seen = float(lats[n]), float(lons[n]), _NEAREST_KM, 0
         east = KM_PER_DEGREE * max(math.cos(math.radians(lat)), 0.01)
-        while not math.isnan(lat) and seen < _ENOUGH and km < _FARTHEST_KM:
+        while not math.isnan(lat) and seen < enough and km < _FARTHEST_KM:
             km, seen = 2 * km, 0
             south, north = lat + 90 - km / KM_PER_DEGREE, lat + 90 + km / KM_PER_DEGREE
             for band in range(int(south // _BAND), int(north // _BAND) + 1):
