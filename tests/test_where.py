@@ -181,8 +181,17 @@ def test_a_word_among_prices_changes_no_comparison_and_can_be_undone():
     assert recommender.describe(["a", "b"])["price"].to_list() == [2.95, 7]
 
 
+def test_an_update_keeps_a_list_s_type():
+    recommender = fit(pl.DataFrame(ITEMS | LISTS))
+    recommender.update(items=[{"item": "b", "sizes": [46, 48]}, {"item": "c", "sizes": "36"}])
+    assert recommender.describe(["a", "b", "c"])["sizes"].to_list() == [[38, 40], [46, 48], [36]]
+
+
 CELLS = st.one_of(
-    st.none(), st.integers(0, 3), st.sampled_from([0.5, "1", "x", "x|y", ["y"], [2], ["x", "z"]])
+    st.none(),
+    st.integers(0, 3),
+    st.sampled_from([0.5, "1", "x", "x|y", ["y"], [2], ["x", "z"]]),
+    st.sampled_from([date(2026, 1, 4), [date(2026, 1, 5)], "2026-01-06"]),
 )
 
 

@@ -84,6 +84,10 @@ def in_one_type(held: pl.Series, new: pl.Series) -> tuple[pl.Series, pl.Series]:
         return _emptied(held, dtype), _emptied(new, dtype)
     if pl.List in (held.dtype, new.dtype):
         held, new = _as_lists(held), _as_lists(new)
+        if new.dtype == pl.List(pl.String) != held.dtype:
+            new = _typed_lists(new)
+        if held.dtype == new.dtype:
+            return held, new
         inner = _number_type(held.dtype.inner, new.dtype.inner)  # type: ignore[attr-defined]
         if inner is None:
             return _as_text_lists(held), _as_text_lists(new)
@@ -115,6 +119,16 @@ def _as_lists(cells: pl.Series) -> pl.Series:
         return cells
     column = pl.first()
     return cells.to_frame().select(pl.when(column.is_not_null()).then(pl.concat_list(column)))[:, 0]
+
+
+def _typed_lists(lists: pl.Series) -> pl.Series:
+    """Lists of text such as ["38", "40"] in the type that their values stand for."""
+    dtype = type_of_text(lists.explode())
+    if dtype == pl.Boolean:
+        return lists.list.eval(pl.element().str.to_lowercase() == "true")
+    if dtype == pl.Date:
+        return lists.list.eval(pl.element().str.to_date("%Y-%m-%d", strict=False))
+    return lists.cast(pl.List(dtype), strict=False) if dtype.is_numeric() else lists
 
 
 def _as_text(cells: pl.Series) -> pl.Series:

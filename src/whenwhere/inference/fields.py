@@ -22,7 +22,10 @@ def field_columns(labels: Labels, history: History, fields: Any, items: Array) -
         if labels.find(name) is None and plain(name) in POSITION:
             columns[name] = _coordinate(history, POSITION.index(plain(name)), items)
         else:
-            columns[f"item_{name}" if name in _RESERVED else name] = labels.named(name).typed(items)
+            title = name
+            while title in _RESERVED or title in columns:
+                title = f"item_{title}"
+            columns[title] = labels.named(name).typed(items)
     return [values.alias(name) for name, values in columns.items()]
 
 

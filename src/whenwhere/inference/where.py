@@ -177,7 +177,9 @@ def _having(attribute: Attribute, words: list[str], n_items: int) -> Array:
 
 def _in_alphabetical_order(attribute: Attribute, condition: Condition, n_items: int) -> Array:
     bound = unicodedata.normalize("NFC", condition.values[0])
-    if _value_type(attribute) != pl.String or re.fullmatch(r"-?\d*\.?\d+|\d{4}-\d\d-\d\d.*", bound):
+    if _value_type(attribute) != pl.String:
+        raise _wrong_type(attribute, "values that have no order", bound)
+    if re.fullmatch(r"-?\d*\.?\d+|\d{4}-\d\d-\d\d.*", bound):
         raise _wrong_type(attribute, "text", bound)
     cells = pl.DataFrame({"text": attribute.given(np.arange(n_items))}).with_row_index("item")
     cells = cells.explode("text") if attribute.dtype == pl.List else cells
