@@ -172,6 +172,7 @@ def test_the_plot_with_positions_only_in_events(city, visit, generated):
     def pick(*keys):
         for key in (*keys, "Enter"):
             page.press("#map", key)
+        shown(page)
         return float(page.input_value("#lat"))
 
     centre, north = pick(), pick("ArrowUp")

@@ -82,7 +82,7 @@ def admit(scope: Scope, tokens: Tokens) -> tuple[int, str] | None:
     if not tokens.full:
         # Another site can point its own name at this machine, but its requests carry that name.
         if not is_loopback(host.rpartition("]")[0].lstrip("[") or host.partition(":")[0].lower()):
-            return 403, "Without a token, the server answers only to loopback addresses."
+            return 403, "Without a token, the server answers only to localhost and loopback."
     elif guarded and not _carries(authorization, tokens.full):
         if not _carries(authorization, tokens.read):
             return 401, "Send the server's token as 'Authorization: Bearer TOKEN'."

@@ -6,6 +6,7 @@ import os
 import struct
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ class LastLists:
         with path.open("a+b") if path else tempfile.TemporaryFile() as file:
             file.truncate(_HEADER + ROWS * _ROW.itemsize)
             self._memory, self._file = mmap.mmap(file.fileno(), 0), os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._file)
         self._counted = np.frombuffer(self._memory, np.int64, 1)
         self._rows = np.frombuffer(self._memory, _ROW, ROWS, _HEADER)
         self._lock = threading.Lock()
