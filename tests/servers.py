@@ -72,5 +72,6 @@ def servers():
     finally:
         for server in started:
             server.kill()
+            server.close()
     for server in started:
         assert "Traceback" not in server.log.read_text(), server.log.read_text()

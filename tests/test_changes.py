@@ -36,12 +36,10 @@ def days(recommender, user=None):
     return [time.day for time in recommender.events(user)["time"]]
 
 
-def counts(recommender, user="ann"):
-    return [(row["time"].day, row.get("count", 1)) for row in recommender.events(user).to_dicts()]
-
-
 def post(served, *events):
-    return served.post([vars(Event(**event)) for event in events])
+    counts = served.post([vars(Event(**event)) for event in events])
+    served.current()
+    return counts
 
 
 def refit(path, log=LOG, items=TABLE, model="most-used", **options):
@@ -123,6 +121,8 @@ def test_what_makes_two_exported_events_the_same(held, new, added):
     ("posted", "held"),
     [
         ({"id": 7, "time": "2026-03-09 18:00"}, 1),
+        ({"id": " 7.0", "time": "2026-03-09 18:00"}, 1),
+        ({"id": "NULL", "event": "BUY"}, 1),
         ({"id": 8}, 2),
         ({"time": "2026-03-09 12:01:00"}, 1),
         ({"time": "2026-03-09 12:01:01"}, 2),

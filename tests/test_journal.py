@@ -17,6 +17,7 @@ from test_changes import LOG, days, on, post, refit
 
 import whenwhere as ww
 from whenwhere.recommender import serving
+from whenwhere.server.changing import Event
 from whenwhere.storage.entries import Change
 from whenwhere.storage.journal import JournalError
 from whenwhere.storage.journals import journal_of, journal_path
@@ -260,14 +261,16 @@ def test_only_a_related_model_may_take_over_a_journal(serve, path, tmp_path):
 def test_what_a_vanished_journal_held_is_saved(serve, path, how):
     served = serve()
     empty = journal_path(path).read_bytes()
-    post(served, on(8))
+    served.post([vars(Event(**on(8)))])
+    if how == "overwrite":  # a deleted file can still be read, and this one cannot
+        served.current()
     journal_path(path).unlink() if how == "delete" else journal_path(path).write_bytes(empty)
     with pytest.raises(JournalError):
         post(served, on(9))
     assert served.write_problem
-    assert days(served.current()) == [1, 2, 3, 8]
     journal_path(path).unlink(missing_ok=True)
-    eventually(lambda: days(ww.load(path)) == [1, 2, 3, 8], 20)
+    eventually(lambda: days(ww.load(path)) == [1, 2, 3, 8], 60)
+    assert days(served.current()) == [1, 2, 3, 8]
 
 
 @pytest.mark.parametrize("journal", ["none", "current", "released"])

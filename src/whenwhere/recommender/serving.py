@@ -18,7 +18,13 @@ from whenwhere.errors import WhenwhereError
 from whenwhere.recommender.changing import Recommender
 from whenwhere.recommender.turns import Turns
 from whenwhere.storage import saving
-from whenwhere.storage.entries import Change, event_changes, item_change, retire_change
+from whenwhere.storage.entries import (
+    Change,
+    event_change,
+    item_change,
+    retire_change,
+    rows_of_events,
+)
 from whenwhere.storage.fitted import Fitted
 from whenwhere.storage.following import Follower, catch_up, share_tombstones
 from whenwhere.storage.header import header_of
@@ -28,6 +34,7 @@ from whenwhere.storage.journals import address_path, journal_at, journal_of, jou
 from whenwhere.storage.kernels import net_quantities, pair_within
 from whenwhere.storage.posts import Post, item_key, read_posts
 from whenwhere.storage.relations import unrelated
+from whenwhere.storage.resolving import Tally
 from whenwhere.storage.sqlite_journal import SqliteJournal, can_write
 from whenwhere.util.files import lock_for, remove_drafts
 from whenwhere.util.hashing import stable_hashes
@@ -220,6 +227,7 @@ class ServedModel:
 
     def _rescue(self) -> None:
         """What the journal has lost is now only in memory, so it goes into the model file."""
+        self._follow(wait=True)
         try:
             self._version = saving.save(self.latest.holdings, self.path, None)
             say(f"Saved all changes so far in {self.path}.")
@@ -240,7 +248,7 @@ class ServedModel:
         with self._writing:
             if not stored.done():
                 self._commit(journal, [self._queue.pop(0) for _ in range(len(self._queue))])
-        return int(np.count_nonzero(stored.result()))
+        return len(changes) - stored.result().count(0)
 
     def _commit(
         self, journal: Journal, waiting: list[tuple[Sequence[Change], Future[list[int]]]]
@@ -248,7 +256,8 @@ class ServedModel:
         try:
             changes = [change for batch, _ in waiting for change in batch]
             positions = journal.append(changes, self._link(), self.latest.holdings.record.clock)
-            self._acknowledge(max(positions, default=0))
+            # The first try of a retry may be in another worker, and not yet acknowledged there.
+            self._acknowledge(max(positions, default=0), at_once=not all(positions))
         except Exception as error:
             if isinstance(error, JournalError):
                 self._write_failed = True
@@ -260,24 +269,28 @@ class ServedModel:
             future.set_result(positions[: len(batch)])
             del positions[: len(batch)]
 
-    def _acknowledge(self, position: int) -> None:
+    def _acknowledge(self, position: int, at_once: bool) -> None:
+        """A few entries are left for the next request to apply, together with any that follow."""
         self.write_problem, self._write_failed = "", False
-        # A retry waits too, since the first try may be on its way in another worker.
-        self._follow(wait=True)
+        if at_once or position > self.position() + _FEW:
+            self._follow(wait=True)
         self._acknowledged.reach(max(position, self.position()))
 
     def post(self, posts: Sequence[Post]) -> dict[str, int]:
         """Store events, all or none. Returns how many were stored, and what became of the rest."""
         self._journal()
-        rows, names = read_posts(posts, self.latest.holdings)
-        if (rows["weight"] < 0).any():
-            self._follow(wait=True)  # the purchase may have gone to another machine
-        holdings = self.latest.holdings
-        rows["stamp"] = max(time.time_ns(), holdings.record.clock + 1) + np.arange(len(rows))
-        keep, tally = holdings.preview(rows, names)
-        ids = [posts[n]["id"] for n in np.flatnonzero(keep).tolist()]
-        ids = [None if own is None else key_of(own) for own in ids]
-        stored = self._store(event_changes(rows[keep], names, ids))
+        holdings, tally = self.latest.holdings, Tally()
+        events, wanted = read_posts(posts, holdings), list(range(len(posts)))
+        if not all(map(holdings.is_plainly_new, events)):
+            rows, names = rows_of_events(events)
+            if (rows["weight"] < 0).any():
+                self._follow(wait=True)  # the purchase may be in the journal only
+            first = max(time.time_ns(), holdings.record.clock + 1)
+            rows["stamp"] = first + np.arange(len(rows))
+            keep, tally = self.latest.holdings.preview(rows, names)
+            wanted = np.flatnonzero(keep).tolist()
+        ids = [None if post["id"] is None else key_of(post["id"]) for post in posts]
+        stored = self._store([event_change(events[n], ids[n]) for n in wanted])
         counts = {"matched": min(tally.matched, stored), "unmatched": tally.unmatched}
         counts["forgotten"] = tally.forgotten
         duplicates = len(posts) - stored - tally.unmatched - tally.forgotten
@@ -305,7 +318,7 @@ class ServedModel:
             private = holdings.record.private
             tombstone = holdings.tombstone_for(key, journal.name, holdings.record.tick())
         try:
-            self._acknowledge(journal.bury([tombstone], now=True))
+            self._acknowledge(journal.bury([tombstone], now=True), at_once=True)
         except JournalError as error:
             self._write_failed = True
             self._fail(error)

@@ -1,6 +1,5 @@
 """What a journal's entries say. Each body is JSON, and an event's fields follow the schema."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from whenwhere.data.log import BLANKS, Log
 from whenwhere.data.schema import CATEGORIES, STORED
 from whenwhere.data.vocabulary import Vocabulary
 from whenwhere.storage.cells import columns_of, values_of
-from whenwhere.storage.rows import POST, as_log, as_rows
+from whenwhere.storage.rows import POST, as_rows
 from whenwhere.storage.tombstones import Tombstone
 from whenwhere.util.arrays import Array
 
@@ -35,34 +34,14 @@ class Entry(NamedTuple):
     body: bytes  # empty if its user was forgotten
 
 
-def _vocabularies(names: Names) -> dict[str, Vocabulary]:
-    return {"user": names.users, "item": names.items} | names.categories
-
-
-def event_changes(rows: Array, names: Names, own_ids: Sequence[str | None]) -> list[Change]:
-    log = as_log(rows)
-    columns = {name: column.tolist() for name, column in log.known_columns().items()}
-    for name, ids in _vocabularies(names).items():
-        if name in columns:
-            keys = [*ids.keys, None]
-            columns[name] = [keys[code] for code in columns[name]]
-    if names.contexts:
-        values = [(name, ids.keys) for name, ids in names.contexts.items()]
-        columns["context"] = [
-            {name: keys[code] for (name, keys), code in zip(values, row, strict=True) if code >= 0}
-            for row in log.context.tolist()
-        ]
-    changes = []
-    for cells, own_id in zip(zip(*columns.values(), strict=True), own_ids, strict=True):
-        event = dict(zip(columns, cells, strict=True))
-        cancels, key = event.get("weight", 1) < 0, None
-        if event.get("id"):
-            key = json.dumps(
-                [event["id"], event["user"], event["item"], event.get("event"), cancels]
-            )
-        body = to_json(event, inf_nan_mode="null")
-        changes.append(Change("event", body, event["user"], key, None if cancels else own_id))
-    return changes
+def event_change(event: Mapping[str, Any], own_id: str | None) -> Change:
+    """`event` has cells by the names of stored columns, with ids as text."""
+    cancels, key = event.get("weight", 1) < 0, None
+    if event.get("id"):
+        key = to_json(
+            [event["id"], event["user"], event["item"], event.get("event"), cancels]
+        ).decode()
+    return Change("event", to_json(event), event["user"], key, None if cancels else own_id)
 
 
 def coded(keys: Sequence[str | None]) -> tuple[Array, Vocabulary]:

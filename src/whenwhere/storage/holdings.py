@@ -20,10 +20,10 @@ from whenwhere.errors import WhenwhereError
 from whenwhere.storage.cells import bare_table
 from whenwhere.storage.fitted import Fitted
 from whenwhere.storage.ledger import Ledger
-from whenwhere.storage.matching import copies
+from whenwhere.storage.matching import MINUTE, copies
 from whenwhere.storage.record import Record
 from whenwhere.storage.resolving import Tally, View, all_rows, plan, resolve
-from whenwhere.storage.rows import FIT, UPDATE, as_log, pair_keys, with_log
+from whenwhere.storage.rows import FIT, POST, UPDATE, as_log, pair_keys, with_log
 from whenwhere.storage.sources import rows_of
 from whenwhere.storage.tombstones import Tombstone, UserFinder, digest_of
 from whenwhere.util.arrays import Array, among, distinct
@@ -55,14 +55,15 @@ class Holdings:
         self.finder = UserFinder(self.names.users.keys)
         self._view = View(self.coding.stored, self.names.categories["event"], self.coding.goal)
         self._types_described = 0
+        self._last_exported = int(self.record.ledger.rows["time"].max(initial=self.history.latest))
 
     @property
     def record(self) -> Record:
         return self.fitted.record
 
-    def too_late(self, times: Array) -> Array:
-        """Which events lie in the far future. One would make every real event look old."""
-        return np.flatnonzero(times > max(time.time_ns(), self.history.latest) + DAY)
+    def latest_allowed(self) -> int:
+        """An event in the far future would make every real event look old."""
+        return max(time.time_ns(), self.history.latest) + DAY
 
     def update(self, events: Events) -> Tally:
         """Take in an export."""
@@ -88,12 +89,24 @@ class Holdings:
         if len(self._view.types) != self._types_described:
             self._types_described = len(self._view.types)
             self.coding.describe(self.history.catalogue, [])
+        if rows["source"].min() < POST:
+            self._last_exported = int(rows["time"].max(initial=self._last_exported))
         planned, held = self.record.add(rows, self._held_of, self._view, skip_idle)
         self.history.observe(planned.observed)
         self.fitted.scorer.observe(planned.observed)
         if planned.withdrawn.any():
             self.fitted.scorer.withdraw(self.history.withdraw(held.take(planned.withdrawn)))
         return tally.plus(planned.tally), planned.added
+
+    def is_plainly_new(self, post: Mapping[str, Any]) -> bool:
+        """Whether a post needs no `preview`. It takes no lock, since `add` has the last word."""
+        if post.get("weight", 1) < 0 or post["time"] <= self._last_exported + MINUTE:
+            return False
+        if self.record.tombstones and self.record.tombstones.times([post["user"]])[0, 0] != NO_TIME:
+            return False
+        (events, start, stop), user = self.history.by_user, self.names.users.code(post["user"])
+        known = post.get("id") and 0 <= user < min(len(start), len(stop))
+        return not (known and post["id"] in events.id[start[user] : stop[user]])
 
     def preview(self, rows: Array, theirs: Names) -> tuple[Array, Tally]:
         """Which posts are worth storing, and why the others are not. It takes the lock briefly."""
@@ -332,7 +345,7 @@ class Holdings:
 
     def refuse_far_future(self, events: Events) -> None:
         for log in (events.log, events.cancellations):
-            if self.coding.timed and len(late := self.too_late(log.time)):
+            if self.coding.timed and len(late := np.flatnonzero(log.time > self.latest_allowed())):
                 first = np.datetime64(int(log.time[late[0]]), "ns").astype("datetime64[s]")
                 raise WhenwhereError(
                     f"The time {first}Z is more than a day in the future, as are {len(late) - 1:,} "

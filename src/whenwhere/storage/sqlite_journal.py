@@ -140,7 +140,8 @@ class SqliteJournal(Journal):
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[None]:
         with self._guarded():
-            self._check_there()
+            if write:  # reading goes on, so that what a deleted journal held can still be saved
+                self._check_there()
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield
@@ -184,6 +185,8 @@ class SqliteJournal(Journal):
                 raise self._damaged(" ".join(str(found).split()))
 
     def check_writable(self, link: Sequence[int], by_writing: bool) -> None:
+        with self._guarded():
+            self._check_there()
         super().check_writable(link, by_writing)
         if not can_write(self.path):
             raise JournalError(f"The journal {self.place} or its folder has become read-only.")
