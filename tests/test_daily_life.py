@@ -131,7 +131,10 @@ class InProcess(httpx.Client):
     """The real application without a process of its own, which would take seconds to start."""
 
     def __init__(self, model, *flags):
-        self.live, self.loop = LiveModel(model, *flags[1:]), asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.live, self.loop = (
+            LiveModel(model, *flags[1:]),
+            asyncio.Runner(loop_factory=asyncio.new_event_loop),
+        )
         self.app = httpx.ASGITransport(create_app(self.live, Tokens()))
         super().__init__(transport=httpx.MockTransport(self.pass_on), base_url="http://127.0.0.1")
 

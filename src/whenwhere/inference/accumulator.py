@@ -47,7 +47,7 @@ def reset(accumulator: Accumulator) -> None:
 @inlined
 def _slot(accumulator: Accumulator, key: int) -> int:
     mask = len(accumulator.slots) - 1
-    slot = (key * 2654435761 >> 12) & mask
+    slot = (int(key) * 2654435761 >> 12) & mask
     while accumulator.slots[slot] and accumulator.keys[accumulator.slots[slot]] != key:
         slot = (slot + 1) & mask
     return slot

@@ -21,6 +21,7 @@ from whenwhere.models import REGISTRY, model_class
 from whenwhere.recommender.changing import Recommender
 from whenwhere.storage.fitted import Fitted
 from whenwhere.training.early_stopping import K, train
+from whenwhere.util.forking import refuse_if_forked
 from whenwhere.util.notes import say
 from whenwhere.util.resources import free_memory
 from whenwhere.util.threads import within_cores
@@ -33,6 +34,7 @@ def fit_with(
     run: Run,
     earlier: Recommender | None = None,
 ) -> Recommender:
+    refuse_if_forked()
     _check(events, model, run)
     coding, data = Coding.start(events, model.sees_context, run.goal)
     repeats = _announce_aim(events, data, run.goal)

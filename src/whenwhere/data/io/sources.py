@@ -22,6 +22,7 @@ from whenwhere.data.io.text import check_lines, first_line, plain_text
 from whenwhere.data.layout import Layout
 from whenwhere.data.table import Table
 from whenwhere.errors import WhenwhereError
+from whenwhere.util.forking import refuse_if_forked
 from whenwhere.util.notes import say
 
 # A path, glob, folder, "-" for standard input, a database's URL, a list of those, a data frame, or
@@ -55,6 +56,7 @@ def read_tables(
     source: Source, wanted: Wanted, applied: Sequence[Fingerprint] = ()
 ) -> tuple[list[Table], list[File]]:
     """The tables in `source`, less the rows of files that were `applied` and may have grown."""
+    refuse_if_forked()
     paths = as_paths(source)
     if paths is None:
         return [wanted.prepare(Table("the table", as_frame(source)))], []

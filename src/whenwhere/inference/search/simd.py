@@ -5,7 +5,9 @@ Written as plain loops, its sums go through memory at every step, and it takes 1
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
+from numba import config
 from numba.core import cgutils, types
 from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic
@@ -14,7 +16,7 @@ LANES = 128
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def scan(_: Any, weights: Any, codes: Any, bar: Any) -> Any:
+def _scan(_: Any, weights: Any, codes: Any, bar: Any) -> Any:
     """Which lanes of weights[0::2] @ codes + weights[1::2] @ (codes >> 8) + weights[-1] reach
     `bar`.
 
@@ -53,8 +55,22 @@ def scan(_: Any, weights: Any, codes: Any, bar: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def lowest_bit(_: Any, word: Any) -> Any:
+def _lowest_bit(_: Any, word: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.true_bit)
 
     return types.int64(types.uint64), emit
+
+
+def plain_scan(weights: Any, codes: Any, bar: Any) -> Any:
+    """`_scan` in NumPy."""
+    sums = weights[0:-1:2] @ codes + weights[1::2] @ (codes >> 8) + weights[-1]
+    return np.packbits(sums >= bar, bitorder="little").view("<u8")
+
+
+def plain_lowest_bit(word: Any) -> int:
+    return (int(word) & -int(word)).bit_length() - 1
+
+
+# Intrinsics exist only in compiled code, which NUMBA_DISABLE_JIT=1 turns off.
+scan, lowest_bit = (plain_scan, plain_lowest_bit) if config.DISABLE_JIT else (_scan, _lowest_bit)

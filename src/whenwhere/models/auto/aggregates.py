@@ -167,7 +167,7 @@ def combination(tokens: Array) -> int:
     """One key for all of an item's attributes together, apart from any token; -1 if it has none."""
     key, known = 0, False
     for token in tokens:
-        key, known = (key * 1_000_003 + token + 1) & 0xFFFFFFF, known or token >= 0
+        key, known = (key * 1_000_003 + int(token) + 1) & 0xFFFFFFF, known or token >= 0
     return 1 << 28 | key if known else -1
 
 
