@@ -27,7 +27,7 @@ VISITOR_RULE = {"users": 0.6, "events": 0.2, "events_month": 0.2, "item_near_hou
 VISITOR_RULE |= {"closeness": 0.8, "crowd_here": 0.2, "crowd_near": 0.3, "crowd_context": 0.4}
 # Ends the name of a ranker for what a user had next, long before the log's end.
 DORMANT = "+dormant"
-_DORMANT_AFTER = 30 * DAY
+_DORMANT_AFTER = 7 * DAY
 _ENOUGH_PEOPLE = 5  # with this many users, two items' users say as much as their descriptions
 
 

@@ -19,6 +19,8 @@ from whenwhere.util.jit import inlined, kernel
 _BINS = 72  # of a quantity on a log scale, two for each doubling
 _ERAS, _MOST_ERAS = 32, 48  # the spare ones are for training that goes on with later events
 _MOST_CELL_ROWS = 2**16
+# An item's first terms count, if enough items share them and they are not common words.
+_TERMS, _FEWEST_ITEMS, _COMMON = 16, 4, 0.1
 _COARSE = 6  # a large cell's side, in small cells
 
 # Where each feature's rows begin. Those of cells, contexts, attributes and items follow.
@@ -36,7 +38,8 @@ class Inputs(NamedTuple):
     eras: Array  # times that cut the log into equal parts
     cell_rows: int  # cells are hashed into this many rows; 0 without places
     context_bounds: Array  # the rows of each context column's values
-    first_item: int  # attributes take the rows between the last context and this
+    first_item: int  # attributes, then terms, take the rows between the last context and this
+    terms: Array  # of items' text, sorted; those that relate items
 
     @staticmethod
     def of(log: Log, catalogue: Catalogue) -> "Inputs":
@@ -48,8 +51,11 @@ class Inputs(NamedTuple):
         cells = np.append(cell_of(log.lat, log.lon), cell_of(*catalogue.item_place.T))
         cell_rows = min(6 * len(distinct(cells[cells >= 0])), _MOST_CELL_ROWS)
         bounds = _CELLS + cell_rows + offsets(log.context.max(axis=0, initial=-1) + 1)
-        first_item = int(bounds[-1] + catalogue.item_tokens.max(initial=-1) + 1)
-        return Inputs(longest, eras.astype(np.int64), cell_rows, bounds, first_item)
+        terms, items = np.unique(catalogue.item_terms[:, :_TERMS], return_counts=True)
+        is_shared = (items >= _FEWEST_ITEMS) & (items <= _COMMON * catalogue.shape[1])
+        terms = terms[(terms >= 0) & is_shared]
+        first_item = int(bounds[-1] + catalogue.item_tokens.max(initial=-1) + 1 + len(terms))
+        return Inputs(longest, eras.astype(np.int64), cell_rows, bounds, first_item, terms)
 
     def extended(self, log: Log, table: Array) -> "Inputs":
         """With further eras for a log that has grown. In `table`, they start as the last one."""
@@ -63,14 +69,26 @@ class Inputs(NamedTuple):
 
     def is_sound(self, rows: int) -> bool:
         """Whether every row that it can name, short of items, is in a table this long."""
-        bounds = [_CELLS, _CELLS + self.cell_rows, *self.context_bounds, self.first_item, rows]
+        bounds = [
+            _CELLS,
+            _CELLS + self.cell_rows,
+            *self.context_bounds,
+            self.first_item - len(self.terms),
+            self.first_item,
+            rows,
+        ]
         return len(self.eras) < _MOST_ERAS and len(bounds) > 4 and bounds == sorted(bounds)
 
     def attribute_rows(self, catalogue: Catalogue, items: Array) -> Array:
-        """(items, slots): each item's attributes, and the small and large cell that it is in."""
-        tokens = catalogue.item_tokens[items]
+        """(items, slots): each item's attributes, terms, and small and large cell."""
+        tokens, first_term = catalogue.item_tokens[items], self.first_item - len(self.terms)
         rows = tokens + self.context_bounds[-1]
-        rows[(tokens < 0) | (rows >= self.first_item)] = -1
+        rows[(tokens < 0) | (rows >= first_term)] = -1
+        if len(self.terms):
+            terms = catalogue.item_terms[items, :_TERMS]
+            places = np.searchsorted(self.terms, terms)
+            is_known = self.terms.take(places, mode="clip") == terms
+            rows = np.hstack([rows, np.where(is_known, first_term + places, -1)])
         cells = _place_rows(catalogue.item_place[items], self.cell_rows)
         return np.hstack([rows, cells[:, : 2 * bool(self.cell_rows)]]).astype(np.int32)
 

@@ -15,8 +15,9 @@ from whenwhere.models.sequence.network import LAG_BINS, weight_shapes
 from whenwhere.models.sequence.scorer import LONGEST, SequenceScorer
 from whenwhere.util.arrays import Array
 
-_MOST_POSITIONS = 16_000_000  # that training predicts, at an effort of 1
+_MOST_POSITIONS = 12_000_000  # that training predicts, at an effort of 1
 _LARGE = 400_000  # events, from which a second layer pays
+_DENSE = 100  # events per item, from which less dropout is needed
 _FEWEST_STEPS = 600  # batches shrink to allow this many, down to `_SMALLEST_PART`
 _SMALLEST_PART = 256
 _SOME_REPEATS = 0.03  # of events; from here on the network can point at a user's own items
@@ -51,7 +52,13 @@ class Sequence(Model):
     weight_decay: float = setting(
         0.05, "Decoupled decay of other weights.", search=(0.0, 0.5), ge=0
     )
-    dropout: float = setting(0.1, "Share of activations dropped.", search=(0.0, 0.5), ge=0, lt=1)
+    dropout: float | None = setting(
+        None,
+        "Share of activations dropped. By default 0.25, or 0.1 where items have many events.",
+        search=(0.0, 0.5),
+        ge=0,
+        lt=1,
+    )
 
     @model_validator(mode="after")
     def _heads_divide_the_width(self) -> Self:
@@ -70,12 +77,15 @@ class Sequence(Model):
         if self.epochs is not None:
             return self.epochs * log.size
         # With few events for each item, further passes would only learn them by heart.
-        passes = 1.2 * (log.size / np.count_nonzero(np.bincount(log.item))) ** 0.5
+        # Repeats teach less than first uses.
+        passes = 1.7 * (_events_per_item(log) * (1 - log.repeat_share())) ** 0.5
         return self.effort * min(np.clip(passes, 3, 16) * log.size, _MOST_POSITIONS)
 
     def for_log(self, log: Log) -> Self:
-        """With the depth that suits this log, unless it was given."""
-        return self.changed(layers=self.layers or 1 + (log.size >= _LARGE))
+        """With the depth and the dropout that suit this log, unless they were given."""
+        usual = 0.1 if _events_per_item(log) >= _DENSE else 0.25
+        dropout = usual if self.dropout is None else self.dropout
+        return self.changed(layers=self.layers or 1 + (log.size >= _LARGE), dropout=dropout)
 
     def fit(self, data: Dataset, run: Run) -> Iterator[SequenceScorer]:
         log, rng = data.log.take(data.log.order(data.log.user)), run.rng()
@@ -157,7 +167,7 @@ class Sequence(Model):
                 weight_lr=pace * self.weight_lr,
                 decay=self.decay / self.lr / steps_per_pass,
                 weight_decay=self.weight_decay,
-                dropout=self.dropout,
+                dropout=self.for_log(examples.log).dropout or 0,
                 repeats=run.repeats,
                 seed=run.seed,
             )
@@ -170,3 +180,7 @@ class Sequence(Model):
         return SequenceScorer(
             inputs, others, weights, items, trained, -math.log(total), self.length
         )
+
+
+def _events_per_item(log: Log) -> float:
+    return log.size / int(np.count_nonzero(np.bincount(log.item)))

@@ -20,6 +20,7 @@ from whenwhere.util.arrays import Array
 from whenwhere.util.notes import say
 
 _FEWEST = 150  # requests, below which a ranker would learn noise
+_PLENTY = 20_000
 _PILOT = 1200
 _HELD_OUT = 0.07
 _NETWORK_SHARE = 0.6  # of the correction to the linear score; the trees give the rest
@@ -109,7 +110,10 @@ def learn_rankers(
             )
             facts = {"learnt_by": "a fixed rule"}
         run.report(done / len(kinds))
-    if learnt := _draw_and_learn(dormant, usual, names, effort, run.seed, rng)[0]:
+    # Each user gives only one such request, and a network would learn a few thousand by heart.
+    plenty = min(sum(stage.ground_truth.size for stage in dormant) / _PLENTY, 1)
+    brief = effort._replace(passes=round(effort.passes * plenty))
+    if learnt := _draw_and_learn(dormant, usual, names, brief, run.seed, rng)[0]:
         rankers[usual.name + DORMANT] = learnt
     for place in places:
         rankers.setdefault(Kind("any", place).name, rankers[Kind("new", place).name])
