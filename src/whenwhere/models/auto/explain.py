@@ -37,7 +37,7 @@ def explain(
     statements = {
         Reason.POPULAR_HERE: here | (is_near & is_listed & (people >= POPULAR_THERE)),
         Reason.NEARBY: is_near & is_listed,
-        Reason.SIMILAR_ITEMS: value("same_basket") > 0,
+        Reason.SIMILAR_ITEMS: (value("same_basket") > 0) | (value("beside_last") >= 1),
         Reason.SIMILAR_USERS: value("peers") >= 0.5,
         Reason.SIMILAR_TEXT: np.maximum(value("text_best"), value("embedding_best") - 0.3)
         > _ALIKE_TEXT,

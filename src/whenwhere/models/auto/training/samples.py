@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whenwhere.data.geo import displaced
-from whenwhere.data.log import NO_OFFSET, NO_TIME, Log
+from whenwhere.data.log import DAY, NO_OFFSET, NO_TIME, Log
 from whenwhere.data.timelines import Spans
 from whenwhere.inference.reasons import POPULAR_THERE
 from whenwhere.inference.scorer import Filters, Requests
@@ -123,6 +123,10 @@ def _sample(stage: Stage, kind: Kind, truth: GroundTruth, rng: np.random.Generat
         row = past.stop - rng.geometric(0.5, size)
         is_behind = (rng.random(size) < _BEHIND) & (row > past.start)
         before = np.where(is_behind, past.events.time[row.clip(0)], before)
+    if stage.replayed and kind.wanted in ("visitor", "cart"):
+        # The user's own visit so far must not pass for the crowd's sudden interest.
+        first_today = stage.past(asked.user, asked.time - DAY).stop
+        before = np.minimum(before, past.events.time[first_today])
     asked = asked._replace(
         offset=np.where(rng.random(size) < _WITHOUT_CLOCK, np.int32(NO_OFFSET), asked.offset),
         context=np.where(rng.random((size, 1)) < _WITHOUT_CLOCK, np.int32(-1), asked.context),
