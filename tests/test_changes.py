@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
@@ -402,6 +402,39 @@ def test_a_table_beats_a_put_only_where_it_has_changed(served, path):
         recommender = refit(path, items=[TABLE[0] | {"kind": "pub"}, *TABLE[1:]])
         assert held(recommender) == {"kind": "pub", "size": 1}
     assert "y" not in recommender.items
+
+
+CELLS = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(),
+    st.floats(allow_nan=False, allow_infinity=False),
+    st.sampled_from(["", "2", "a|b", "2026-01-01"]),
+)
+ATTRIBUTES = st.dictionaries(
+    st.sampled_from(["kind", "size", "Tags", "?"]), CELLS | st.lists(CELLS, max_size=2)
+)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.sampled_from("xyw"), ATTRIBUTES), min_size=1, max_size=4))
+def test_any_put_that_is_accepted_can_be_applied_and_refitted(tmp_path_factory, puts):
+    refit(
+        path := tmp_path_factory.mktemp("puts") / "m.ww",
+        items=[row | {"tags": ["p", "q"]} for row in TABLE],
+    )
+    served = ServedModel(path)
+    for item, attributes in puts:
+        served.put_item(item, attributes)
+        served.current()
+    served.close()
+    assert not served.write_problem
+    for model in (served.latest, ww.load(path), refit(path), refit(path, items=None)):
+        for item, attributes in dict(puts).items():
+            assert (attributes.get("kind") == "a|b") <= ("kind" in model.item(item)["attributes"])
+            assert (attributes.get("size") is None) <= (
+                "size" not in model.item(item)["attributes"]
+            )
 
 
 def test_the_whole_table_in_an_update_undoes_only_its_own_kind(path):

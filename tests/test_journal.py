@@ -18,6 +18,7 @@ from test_changes import LOG, days, on, post, refit
 import whenwhere as ww
 from whenwhere.recommender import serving
 from whenwhere.server.changing import Event
+from whenwhere.storage import served_file
 from whenwhere.storage.entries import Change
 from whenwhere.storage.journal import JournalError
 from whenwhere.storage.journals import journal_of, journal_path
@@ -140,7 +141,7 @@ def test_pruning_bounds_the_journal_and_loses_nothing(serve, path, url, capsys):
 
 
 def test_a_server_prunes_by_itself_when_nobody_refits(serve, path, monkeypatch):
-    monkeypatch.setattr(serving, "SAVE_EVERY", 20)
+    monkeypatch.setattr(served_file, "SAVE_EVERY", 20)
     served, other = serve(), serve()
     for day in range(10, 20):
         post(served, *[on(day)] * 10)

@@ -1,11 +1,9 @@
 """A model that a server holds: level with its journal, and replaced when its file is."""
 
-import mmap
-import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,7 @@ from whenwhere.errors import WhenwhereError
 from whenwhere.recommender.changing import Recommender
 from whenwhere.recommender.turns import Turns
 from whenwhere.storage import saving
+from whenwhere.storage.commits import Acknowledged, GroupCommit
 from whenwhere.storage.entries import (
     Change,
     event_change,
@@ -30,59 +29,19 @@ from whenwhere.storage.following import Follower, catch_up, share_tombstones
 from whenwhere.storage.header import header_of
 from whenwhere.storage.holdings import Holdings
 from whenwhere.storage.journal import Journal, JournalError, JournalLost
-from whenwhere.storage.journals import address_path, journal_at, journal_of, journal_path
+from whenwhere.storage.journals import journal_path
 from whenwhere.storage.kernels import net_quantities, pair_within
 from whenwhere.storage.posts import Post, item_key, read_posts
 from whenwhere.storage.relations import unrelated
 from whenwhere.storage.resolving import Tally
-from whenwhere.storage.sqlite_journal import SqliteJournal, can_write
-from whenwhere.util.files import lock_for, remove_drafts
+from whenwhere.storage.served_file import ServedFile, journal_to_serve
+from whenwhere.storage.sqlite_journal import can_write
 from whenwhere.util.hashing import stable_hashes
 from whenwhere.util.notes import say
 
-SAVE_EVERY = 200_000  # entries, after which they move from an SQLite journal into the model file
 _PROBE_SECONDS, _RETRY_SECONDS = 0.5, 5
 _TURN_SECONDS = 0.004  # that a large batch holds the model at a time
 _FEW = 200  # entries, which are always applied at once
-_ANY_USER = 2**31  # the count of users in a file that has not been looked at
-
-
-class Acknowledged:
-    """The last position that any worker has acknowledged, in memory that they share.
-
-    Each request compares it with its own model's, which takes no query.
-    """
-
-    def __init__(self, folder: Path | None) -> None:
-        self._path, self._lock = folder and folder / "acknowledged", threading.Lock()
-        if self._path is None:
-            self._memory = mmap.mmap(-1, 8)
-            return
-        with self._path.open("a+b") as file:
-            file.truncate(8)
-            self._memory = mmap.mmap(file.fileno(), 8)
-
-    def get(self) -> int:
-        return int.from_bytes(self._memory[:8])
-
-    def reach(self, position: int) -> None:
-        with self._lock if self._path is None else lock_for(self._path):
-            self._memory[:8] = max(position, self.get()).to_bytes(8)
-
-
-def _open_journal(path: Path, url: str | None) -> Journal | None:
-    if url:
-        if can_write(address_path(path)):
-            saving.use_shared_journal(path, url)
-        elif journal_path(path).exists():
-            raise JournalError(
-                f"The changes in {journal_path(path)} cannot be moved into a read-only model. "
-                "Serve the file that `whenwhere backup` writes instead."
-            )
-        return journal_at(url, create=True)
-    if not address_path(path).exists() and can_write(journal_path(path)):
-        return SqliteJournal(journal_path(path), create=True)
-    return journal_of(path)
 
 
 class ServedModel:
@@ -100,16 +59,16 @@ class ServedModel:
         self.followers: list[Follower] = []
         if not header_of(self.path):
             Fitted.load(self.path)  # says what is wrong, before a journal is made for it
-        self._writer = _open_journal(self.path, url)
+        self._writer = journal_to_serve(self.path, url)
         # A second connection, so that following never waits for this worker's writes.
         self._reader = self._writer and self._writer.another()
         is_local = self._writer is None or self._writer.is_local
         self.read_only = is_local and not can_write(journal_path(self.path))
         self._acknowledged = Acknowledged(shared)
-        self._following, self._writing = threading.RLock(), threading.Lock()
-        self._queue: list[tuple[Sequence[Change], Future[list[int]]]] = []
-        self._must_purge, self._write_failed, self._rescued, self._probed = False, False, False, 0.0
-        self._version, self._mark, self._retry_at = "", 0, 0.0
+        self._file, self._commits = ServedFile(self.path), GroupCommit()
+        self._following = threading.RLock()
+        self._write_failed = self._rescued = False
+        self._probed_at = self._retry_at = 0.0
         self.latest: Recommender = self._loaded(None)  # as last brought level, for what cannot wait
         self._warm_up()
 
@@ -126,16 +85,8 @@ class ServedModel:
         stable_hashes(pl.Series(["id"]))
         self.latest.holdings.settle()
 
-    def _file_state(self) -> tuple[int, ...]:
-        try:
-            status = os.stat(self.path)
-        except OSError:
-            return ()
-        return status.st_ino, status.st_mtime_ns, status.st_size
-
     def _loaded(self, running: Recommender | None) -> Recommender:
-        self._seen = self._file_state()
-        recommender, journal = Recommender(Fitted.load(self.path)), self._writer
+        recommender, journal = Recommender(self._file.load()), self._writer
         holdings = recommender.holdings
         version, users = next(iter(holdings.record.versions)), len(holdings.names.users)
         if journal is not None:
@@ -145,7 +96,7 @@ class ServedModel:
             recommender.recommend(user)  # these load the compiled code
             recommender.recommend(user, at="now", lat=1, lon=1)
         holdings.record.ledger.index()
-        self._version, self._users_in_file = version, users
+        self._file.now_serving(version, users)
         return recommender
 
     def _bring_level(
@@ -166,16 +117,16 @@ class ServedModel:
         if running is not None and record.link(journal.name)[0] < journal.about().pruned:
             with self._following, running.lock:  # only it still has what the journal has pruned
                 holdings.carry(running.holdings.record, "the model that was being served")
-            if can_write(self.path):
+            if self._file.is_writable:
                 saving.save(holdings, self.path, journal)
         elif not self.read_only:
             share_tombstones(holdings, journal)
-        self._must_purge |= bool(catch_up(holdings, journal).erased)
+        self._file.must_purge |= bool(catch_up(holdings, journal).erased)
         if running is not None:
-            self._must_purge |= holdings.withhold(running.holdings.record.private)
+            self._file.must_purge |= holdings.withhold(running.holdings.record.private)
         holdings.finder.digests(journal.name)
-        if self._must_purge and can_write(self.path):
-            self._rewrite_file(journal, whole=False, private=record.private)
+        if self._file.must_purge and self._file.is_writable:
+            self._file.rewrite(journal, record.private)
 
     def position(self) -> int:
         return self._link()[0]
@@ -195,7 +146,10 @@ class ServedModel:
         if self._reader is not None and not self.write_problem:
             if self._acknowledged.get() > self.position():
                 self._follow(wait=True)
-            elif not self._writing.locked() and 0 < self._reader.peek() - self.position() <= _FEW:
+            elif (
+                not self._commits.lock.locked()
+                and 0 < self._reader.peek() - self.position() <= _FEW
+            ):
                 self._follow(wait=False)
         return self.latest
 
@@ -211,10 +165,13 @@ class ServedModel:
         except JournalError as error:
             self._fail(error)
             return False
+        except Exception as error:  # the model as it is must go on answering
+            self._fail(JournalError(f"An entry cannot be applied: {type(error).__name__}."))
+            return False
         finally:
             self._following.release()
         if erased and not self._reader.is_local:  # another machine cannot reach this one's file
-            self._must_purge = True
+            self._file.must_purge = True
         return True
 
     def _fail(self, error: JournalError) -> None:
@@ -229,7 +186,7 @@ class ServedModel:
         """What the journal has lost is now only in memory, so it goes into the model file."""
         self._follow(wait=True)
         try:
-            self._version = saving.save(self.latest.holdings, self.path, None)
+            saving.save(self.latest.holdings, self.path, None)
             say(f"Saved all changes so far in {self.path}.")
         except WhenwhereError as error:
             say(f"Could not save the changes that the journal has lost. {error}")
@@ -242,32 +199,25 @@ class ServedModel:
         return self._writer
 
     def _store(self, changes: Sequence[Change]) -> int:
-        """Returns how many were new. Changes that arrive during a commit share the next one."""
-        journal, stored = self._journal(), Future[list[int]]()
-        self._queue.append((changes, stored))
-        with self._writing:
-            if not stored.done():
-                self._commit(journal, [self._queue.pop(0) for _ in range(len(self._queue))])
-        return len(changes) - stored.result().count(0)
+        """Returns how many were new."""
+        return len(changes) - self._commits.store(changes, self._commit).count(0)
 
-    def _commit(
-        self, journal: Journal, waiting: list[tuple[Sequence[Change], Future[list[int]]]]
-    ) -> None:
-        try:
-            changes = [change for batch, _ in waiting for change in batch]
+    def _commit(self, changes: Sequence[Change]) -> list[int]:
+        with self._writing() as journal:
             positions = journal.append(changes, self._link(), self.latest.holdings.record.clock)
-            # The first try of a retry may be in another worker, and not yet acknowledged there.
-            self._acknowledge(max(positions, default=0), at_once=not all(positions))
-        except Exception as error:
-            if isinstance(error, JournalError):
-                self._write_failed = True
-                self._fail(error)
-            for _, future in waiting:
-                future.set_exception(error)
-            return
-        for batch, future in waiting:
-            future.set_result(positions[: len(batch)])
-            del positions[: len(batch)]
+        # The first try of a retry may be in another worker, and not yet acknowledged there.
+        self._acknowledge(max(positions, default=0), at_once=not all(positions))
+        return positions
+
+    @contextmanager
+    def _writing(self) -> Iterator[Journal]:
+        journal = self._journal()
+        try:
+            yield journal
+        except JournalError as error:
+            self._write_failed = True
+            self._fail(error)
+            raise
 
     def _acknowledge(self, position: int, at_once: bool) -> None:
         """A few entries are left for the next request to apply, together with any that follow."""
@@ -317,60 +267,20 @@ class ServedModel:
             key, code = holdings.names.users.key(user), holdings.names.users.code(user)
             private = holdings.record.private
             tombstone = holdings.tombstone_for(key, journal.name, holdings.record.tick())
-        try:
-            self._acknowledge(journal.bury([tombstone], now=True), at_once=True)
-        except JournalError as error:
-            self._write_failed = True
-            self._fail(error)
-            raise
-        in_file = (
-            0 <= code < self._users_in_file or header_of(self.path).get("crc32") != self._version
-        )
-        self._must_purge |= in_file or holdings.record.private != private
-        if not can_write(self.path):
+        with self._writing():
+            position = journal.bury([tombstone], now=True)
+        self._acknowledge(position, at_once=True)
+        in_file = self._file.may_hold(code)
+        self._file.must_purge |= in_file or holdings.record.private != private
+        if not self._file.is_writable:
             return not in_file
         try:
-            self._rewrite_file(journal, whole=False, private=holdings.record.private)
+            self._file.rewrite(journal, holdings.record.private)
         except WhenwhereError as error:
             raise JournalError(
                 f"The user is forgotten, but may remain in the model file. {error}"
             ) from error
         return True
-
-    def _rewrite_file(self, journal: Journal, whole: bool, private: Sequence[str]) -> None:
-        """Erase forgotten users from the file. If `whole`, put all of the journal into it.
-
-        The journal does not say which places were a forgotten user's own, so `private` does.
-        It works on a copy that it loads for the purpose, so no request waits.
-        """
-        with lock_for(self.path):
-            remove_drafts(self.path)
-            if whole and (about := journal.about()).head - about.mark < SAVE_EVERY:
-                return  # another worker has done it
-            if not (whole or self._must_purge):
-                return
-            self._must_purge = False
-            try:
-                holdings = Holdings(Fitted.load(self.path))
-                before = next(iter(holdings.record.versions))
-                withheld = holdings.withhold(private)
-                if whole or holdings.record.released:
-                    if not saving.belongs(holdings, journal):
-                        raise unrelated(journal, self.path)
-                    catch_up(holdings, journal)
-                else:
-                    tombstones = journal.tombstones(holdings.record.link(journal.name)[0])
-                    if not (holdings.bury(tombstones) or withheld):
-                        return
-                after = holdings.fitted.save(self.path, follows=before)
-            except BaseException:
-                self._must_purge = True
-                raise
-            if before == self._version:
-                self._version, self._seen = after, self._file_state()
-                self._users_in_file = _ANY_USER if whole else self._users_in_file
-            if whole:
-                journal.prune(holdings.record.link(journal.name)[0])
 
     def look_around(self) -> None:
         """Follow the journal, and see whether it can be written. Call it many times a second."""
@@ -378,8 +288,8 @@ class ServedModel:
             return
         try:
             readable = self._follow(wait=False)
-            if readable and time.monotonic() > self._probed + _PROBE_SECONDS:
-                self._probed = time.monotonic()
+            if readable and time.monotonic() > self._probed_at + _PROBE_SECONDS:
+                self._probed_at = time.monotonic()
                 if not self.read_only:
                     self._writer.check_writable(self._link(), by_writing=self._write_failed)
                 self.write_problem, self._write_failed = "", False
@@ -392,7 +302,7 @@ class ServedModel:
             return
         again = bool(self._retry_at) and time.monotonic() > self._retry_at
         try:
-            if self._file_state() != self._seen or (again and self.problem):
+            if self._file.was_replaced() or (again and self.problem):
                 self._retry_at = 0
                 self._reload()
             elif not self.problem and (again or not self._retry_at):
@@ -409,22 +319,16 @@ class ServedModel:
     def _rewrite_if_due(self) -> None:
         if self._writer is None or self.read_only:
             return
-        due = self._writer.is_local and self.position() - self._mark >= SAVE_EVERY
-        if (due or self._must_purge) and can_write(self.path):
+        due = self._writer.is_local and self._file.is_far_behind(self.position())
+        if (due or self._file.must_purge) and self._file.is_writable:
             try:
                 with self._writer.another() as own:
-                    self._rewrite_file(own, due, self.latest.holdings.record.private)
-                    self._mark = own.about().mark
+                    self._file.rewrite(own, self.latest.holdings.record.private, whole=due)
             except WhenwhereError as error:
                 say(f"Will try again to rewrite {self.path}. {error}")
                 self._retry_at = time.monotonic() + 12 * _RETRY_SECONDS
 
     def _reload(self) -> None:
-        state, header = self._file_state(), header_of(self.path)
-        if header.get("follows") == self._version and not self.problem:
-            # A server has put only the journal's entries into it, and this model has those.
-            self._seen, self._version, self._users_in_file = state, header["crc32"], _ANY_USER
-            return
         new = self._loaded(self.latest)
         with self._following:
             if self._reader is not None:
