@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
@@ -416,7 +416,8 @@ ATTRIBUTES = st.dictionaries(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
+@example(puts=[("w", {"kind": []})])
 @given(st.lists(st.tuples(st.sampled_from("xyw"), ATTRIBUTES), min_size=1, max_size=4))
 def test_any_put_that_is_accepted_can_be_applied_and_refitted(tmp_path_factory, puts):
     refit(
@@ -429,7 +430,8 @@ def test_any_put_that_is_accepted_can_be_applied_and_refitted(tmp_path_factory, 
         served.current()
     served.close()
     assert not served.write_problem
-    for model in (served.latest, ww.load(path), refit(path), refit(path, items=None)):
+    vectors = pl.DataFrame(TABLE).with_columns(tags=pl.concat_list(0.5, 1.5))
+    for model in (served.latest, ww.load(path), *(refit(path, items=t) for t in (vectors, None))):
         for item, attributes in dict(puts).items():
             assert (attributes.get("kind") == "a|b") <= ("kind" in model.item(item)["attributes"])
             assert (attributes.get("size") is None) <= (

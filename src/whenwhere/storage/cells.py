@@ -6,6 +6,7 @@ change only where its own cell differs from that, so a stale table undoes nothin
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -189,11 +190,26 @@ def values_of(table: Attributes, name: str, rows: Array) -> list[Any]:
 
 def _joined(name: str, old: pl.Series, values: list[Any]) -> pl.Series:
     """A column and then more values. Lists stay lists only among lists."""
-    if all(isinstance(value, list | None) for value in values):
-        new = pl.Series(values, strict=False)
-        if not old.count() or old.dtype.is_nested():
-            old = old.arr.to_list() if old.dtype == pl.Array else old
-            return pl.concat([old.to_frame(name), new.to_frame(name)], how="vertical_relaxed")[name]
+    if not any(value is not None for value in values):
+        return old.extend_constant(None, len(values)).alias(name)
+    only_lists = all(isinstance(value, list | None) for value in values)
+    if only_lists and (old.dtype.is_nested() or not old.count()):
+        floats = all(isinstance(part, float) for value in values for part in value or ())
+        new = (
+            pl.Series(values, dtype=pl.List(pl.Float64))
+            if floats
+            else as_frame({name: values})[name]
+        )
+        old = (
+            (old.arr.to_list() if old.dtype == pl.Array else old)
+            if old.count()
+            else new.clear(len(old))
+        )
+        # An embedding stays one where it can, and other lists hold text.
+        with suppress(pl.exceptions.InvalidOperationError):
+            if getattr(old.dtype, "inner", pl.Null()).is_float():
+                return pl.concat([old, new.cast(old.dtype)]).alias(name)
+        return pl.concat([part.cast(pl.List(pl.String)) for part in (old, new)]).alias(name)
     texts = ["|".join(map(key_of, value)) if isinstance(value, list) else value for value in values]
     new = as_frame({name: texts})[name]
     if old.dtype.is_numeric() and new.dtype.is_numeric():
