@@ -147,7 +147,7 @@ def test_a_forked_child_works_or_fails_at_once(saved, tmp_path):
     code = """
         import os, signal, sys, polars as pl, whenwhere as ww
         made = ww.generate(3000, 50, 100)
-        rec, table = ww.fit(ww.read(made.events, items=made.items), "ease"), made.events.head(2500)
+        rec, table = ww.fit(ww.read(made.events, items=made.items.with_row_index("size")), "ease"), made.events.head(2500)
         table.write_csv("log.csv")
         auto = ww.load(sys.argv[1])
         calls = {
@@ -155,6 +155,8 @@ def test_a_forked_child_works_or_fails_at_once(saved, tmp_path):
             "month": lambda: rec.recommend("u1", at="4 Jan 2027 8:30 AM"),
             "filter": lambda: rec.recommend("u1", where="category=bar", fields=["style"], diversity=0.5),
             "cart": lambda: auto.recommend("u1", history=["v1"], attributes={"age": 30}),
+            "price": lambda: rec.recommend("u1", where=["size>3", "district!=district 1"]),
+            "item": lambda: (rec.item("v1"), rec.describe(["v1"]), rec.item_attributes),
             "history": lambda: rec.recommend("u1", history=table.drop("user")),
             "ids": lambda: rec.recommend_many(["u1", "u2"] * 2000),
             "table": lambda: rec.recommend_many(table.drop("item")),
@@ -174,7 +176,7 @@ def test_a_forked_child_works_or_fails_at_once(saved, tmp_path):
             calls[name]()  # so that no child has to compile
         for name, call in calls.items():
             if (child := os.fork()) == 0:
-                signal.alarm(int(os.environ.get("PATIENCE", 120)))
+                signal.alarm(120)
                 try:
                     call()
                 except ww.WhenwhereError as error:
@@ -186,6 +188,7 @@ def test_a_forked_child_works_or_fails_at_once(saved, tmp_path):
     outcomes = dict(map(str.split, run(code, saved("auto")[0], cwd=tmp_path).stdout.splitlines()))
     assert {*outcomes.values()} == {"works", "refused"}, outcomes
     assert (outcomes["plain"], outcomes["update"]) == ("works", "refused")
+    assert outcomes["load"] == "works"
 
 
 def test_a_reader_never_sees_half_an_update(monkeypatch):

@@ -11,6 +11,7 @@ import polars as pl
 from whenwhere.data.values import as_numbers, is_missing
 from whenwhere.data.vocabulary import WHOLE_FLOAT, Vocabulary, keys_of
 from whenwhere.util.arrays import Array, position_in_group
+from whenwhere.util.forking import refuse_if_forked
 
 MAX_VALUES = 8  # of one multi-valued attribute, per user or item
 _BINS = 10
@@ -99,6 +100,7 @@ def tokenise(frame: pl.DataFrame, rows: int, fields: Sequence[Field]) -> Array:
 
 def values_in(column: pl.Series) -> pl.DataFrame:
     """One (row, value) pair per value that is present. Lists, and text with `|`, have several."""
+    refuse_if_forked()
     if not column.dtype.is_nested():
         column = keys_of(column).str.split("|")
     elif column.dtype == pl.Array:

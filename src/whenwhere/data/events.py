@@ -13,6 +13,7 @@ from whenwhere.data.log import NO_OFFSET, NO_TIME, Log
 from whenwhere.data.schema import CATEGORIES, PLAIN_NUMBERS
 from whenwhere.data.vocabulary import Vocabulary, recode
 from whenwhere.util.arrays import Array, offsets
+from whenwhere.util.forking import refuse_if_forked
 
 # Above this share of repeat visits to an item, users are taken to want items that they have had.
 REPEATS_FROM = 0.1
@@ -154,6 +155,7 @@ class Events:
 
     def to_polars(self) -> pl.DataFrame:
         """The events under their own ids. `time` is in UTC; `offset` is in seconds east of it."""
+        refuse_if_forked()
         log, names = self.log, self.names
         columns = [names.users.ids(log.user, "user"), names.items.ids(log.item, "item")]
         if log.has_time:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import polars as pl
 from whenwhere.data.attributes import Attributes
 from whenwhere.data.cells import fits, in_one_type, parsed, simplified, type_of_text
 from whenwhere.data.layout import plain
-from whenwhere.errors import unknown
+from whenwhere.errors import WhenwhereError, unknown
 from whenwhere.util.arrays import Array, with_room
+from whenwhere.util.forking import refuse_if_forked
 
 _FEW = 200  # cells of the types below, which are read faster one at a time than by `gather`
 _SIMPLE = (pl.String, pl.Boolean, pl.Int64, pl.Float64, pl.Date)
@@ -100,25 +102,34 @@ class Labels:
         table: Array | None = None,
     ) -> None:
         """`codes` and `table` are what model formats 1 and 2 hold instead of the others."""
-        self.attributes: dict[str, Attribute] = {}
         self.matches: dict[Hashable, Array] = {}  # recent results of filters, until a change
         self._n_items = 0
-        frame = pl.DataFrame()
+        self._stored: Any = parquet, titles, untyped, codes, table
+
+    @cached_property
+    def attributes(self) -> dict[str, Attribute]:
+        """Decoded on first use, since a plain request has no need of them."""
+        (parquet, titles, untyped, codes, table), frame = self._stored, pl.DataFrame()
         if codes and table is not None:
+            refuse_if_forked()
             frame, titles, untyped = _from_format_2(codes, table), [*codes], [*codes]
         elif parquet is not None and len(titles):
+            refuse_if_forked()
             try:
                 frame = pl.read_parquet(parquet.tobytes())
             except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-                raise ValueError("its item attributes cannot be read") from error
-        for cells, title in zip(frame, titles, strict=True):
-            self.attributes[cells.name] = Attribute(title, cells, cells.name in untyped)
-            self._n_items = len(cells)
+                raise WhenwhereError("The model's item attributes are damaged.") from error
+        self._n_items, self._stored = frame.height, None
+        return {
+            cells.name: Attribute(title, cells, cells.name in untyped)
+            for cells, title in zip(frame, titles, strict=True)
+        }
 
     @property
     def parquet(self) -> Array:
         file = io.BytesIO()
         if self.attributes:
+            refuse_if_forked()
             self.given(np.arange(self._n_items)).write_parquet(file, statistics=False)
         return np.frombuffer(file.getvalue(), np.uint8)
 
@@ -152,13 +163,14 @@ class Labels:
         if not len(items):
             return
         self.matches.clear()
+        known = self.attributes
         self._n_items = max(self._n_items, int(items.max()) + 1)
         columns = {cells.name: simplified(cells) for cells in table.frame}
         for name, cells in columns.items():
-            if name not in self.attributes:
+            if name not in known:
                 title = table.titles.get(name, name)
-                self.attributes[name] = Attribute(title, cells.clear(), table.written)
-        for name, attribute in self.attributes.items():
+                known[name] = Attribute(title, cells.clear(), table.written)
+        for name, attribute in known.items():
             if name in columns:
                 attribute.set(items, columns[name], table.written)
             else:

@@ -8,6 +8,7 @@ import polars as pl
 from whenwhere.data.table import Column
 from whenwhere.data.vocabulary import WHOLE_FLOAT, Vocabulary, keys_of, recode
 from whenwhere.util.arrays import Array
+from whenwhere.util.forking import refuse_if_forked
 from whenwhere.util.notes import say
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
@@ -32,6 +33,7 @@ def factorise(values: pl.Series) -> tuple[Array, pl.Series]:
         return np.array([codes_of.get(v, -1) for v in listed], np.int32), pl.Series(
             list(codes_of), dtype=values.dtype
         )
+    refuse_if_forked()
     if values.dtype == pl.String:
         # A private dictionary: the shared one would keep every id until the process ends.
         coded = values.cast(pl.Categorical(pl.Categories.random()))

@@ -11,6 +11,7 @@ from whenwhere.data.labels import Attribute
 from whenwhere.data.values import as_numbers, factorise, is_missing
 from whenwhere.data.vocabulary import WHOLE_FLOAT, Vocabulary, keys_of
 from whenwhere.util.arrays import Array, offsets, ranges
+from whenwhere.util.forking import refuse_if_forked
 
 # How values are read: as text, as numbers, as times on a local clock, or as instants in UTC.
 Reading = Literal["text", "number", "local", "instant"]
@@ -102,6 +103,7 @@ class AttributeIndex:
 
 def _pairs(cells: pl.Series, reading: Reading) -> pl.DataFrame:
     """A `row` and a `value` for each value in the cells, by row."""
+    refuse_if_forked()
     pairs, value = pl.DataFrame({"value": cells}).with_row_index("row"), pl.col("value")
     if cells.dtype == pl.List:
         pairs = pairs.explode("value")

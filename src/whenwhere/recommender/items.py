@@ -86,7 +86,8 @@ class AboutItems(State):
         with self.lock:
             ids = self._names.users.ids(codes[codes >= 0], "user")
         # A user who was forgotten meanwhile has no id.
-        return pl.DataFrame([ids, pl.Series("score", scores[codes >= 0])]).drop_nulls()
+        kept = ids.is_not_null()
+        return pl.DataFrame([ids.filter(kept), pl.Series("score", scores[codes >= 0]).filter(kept)])
 
     def _known_item(self, item: Any) -> int:
         code = self._names.items.code(item)

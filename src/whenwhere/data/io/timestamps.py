@@ -16,6 +16,7 @@ from whenwhere.data.vocabulary import keys_of
 from whenwhere.data.zones import fixed_offset
 from whenwhere.errors import WhenwhereError
 from whenwhere.util.arrays import Array
+from whenwhere.util.forking import refuse_if_forked
 
 LOCAL = NO_OFFSET  # the value is a reading of the local clock
 INSTANT = NO_OFFSET + 1  # the value is in UTC, and says nothing of the local clock
@@ -49,6 +50,7 @@ class Timestamps(NamedTuple):
 
 def read_timestamps(column: Column, layout: Layout) -> Timestamps:
     """Empty cells give NO_TIME. An inherited date order yields to what the column proves."""
+    refuse_if_forked()
     values = column.values
     if values.dtype in (pl.Datetime, pl.Date):
         zone = getattr(values.dtype, "time_zone", None)
