@@ -5,6 +5,7 @@ It holds for small logs, where no bound on the events read comes into play but t
 
 import math
 from collections import Counter, defaultdict
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -44,7 +45,7 @@ class PlainClock:
             if e.user != user or not witnesses
         ]
         self.pauses, self.usual_gap, awaited = [], usual_gap, 0
-        for earlier, time in zip(ticks, ticks[1:], strict=False):
+        for earlier, time in pairwise(ticks):
             if time - earlier > max(DAY, 2 * usual_gap):
                 self.pauses += [] if awaited else [[earlier, math.inf]]
                 awaited = max(witnesses, 1)

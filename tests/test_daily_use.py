@@ -1,6 +1,7 @@
 """Properties that any sensible list has, for the requests that people really make."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -42,7 +43,7 @@ def asked_from(test, items, km):
 
 @pytest.mark.parametrize(("km", "gain"), [(0.03, 1.2), (0.3, 0.9), (1, 0.97), (3, 0.9)])
 def test_a_place_helps_or_does_little_harm_at_every_distance(fitted, parts, generated, km, gain):
-    """A generated district has 90 venues within a few hundred metres, so that distance says little."""
+    """A generated district has 90 venues within a few hundred metres, so distance says little."""
     recommender, test = fitted("auto"), asked_from(parts.test.to_polars(), generated.items, km)
     with_place, without = (
         ww.evaluate(recommender, test, 10, per="moment", place=place).metrics["ndcg"]
@@ -244,8 +245,7 @@ def test_every_reason_holds_against_the_log(fitted, parts, generated, log, name)
                 {e["user"] for e in by_item[item] if km(e, ask) < 1.01} if "near" in reason else ()
             )
             follows = sum(
-                (a["item"], b["item"]) == (past[-1]["item"], item)
-                for a, b in zip(past, past[1:], strict=False)
+                (a["item"], b["item"]) == (past[-1]["item"], item) for a, b in pairwise(past)
             )
             holds = {
                 "often here at this hour": len([e for e in here if e in at_hour]) >= 3,

@@ -147,13 +147,14 @@ def test_a_forked_child_works_or_fails_at_once(saved, tmp_path):
     code = """
         import os, signal, sys, polars as pl, whenwhere as ww
         made = ww.generate(3000, 50, 100)
-        rec, table = ww.fit(ww.read(made.events, items=made.items.with_row_index("size")), "ease"), made.events.head(2500)
+        items, table = made.items.with_row_index("size"), made.events.head(2500)
+        rec = ww.fit(ww.read(made.events, items=items), "ease")
         table.write_csv("log.csv")
         auto = ww.load(sys.argv[1])
         calls = {
-            "plain": lambda: [r.recommend("u1", at="2026-08-20 08:30", lat=40.7, lon=-74) for r in (rec, auto)],
+            "plain": lambda: auto.recommend("u1", at="2026-08-20 08:30", lat=40.7, lon=-74),
             "month": lambda: rec.recommend("u1", at="4 Jan 2027 8:30 AM"),
-            "filter": lambda: rec.recommend("u1", where="category=bar", fields=["style"], diversity=0.5),
+            "filter": lambda: rec.recommend("u1", where="style=modern", fields="size", diversity=1),
             "cart": lambda: auto.recommend("u1", history=["v1"], attributes={"age": 30}),
             "price": lambda: rec.recommend("u1", where=["size>3", "district!=district 1"]),
             "item": lambda: (rec.item("v1"), rec.describe(["v1"]), rec.item_attributes),
@@ -238,7 +239,8 @@ def test_on_macos_no_process_holds_two_openmp_runtimes(parts, tmp_path):
         ww.fit("log.csv", "mf", settings={{"epochs": 1}}).recommend("u1")
         made = ww.generate(2500, 60, 100)
         rec = ww.fit(made.events.drop("lat", "lon"), settings={QUICK["auto"]})
-        print(len(rec.fitted.scorer.rankers["any"].leaves) > 0, *(name in sys.modules for name in ("torch", "lightgbm", "faiss")))
+        print(len(rec.fitted.scorer.rankers["any"].leaves) > 0)
+        print(*(name in sys.modules for name in ("torch", "lightgbm", "faiss")))
     """
     assert run(code, cwd=tmp_path).stdout.split() == ["True", "True", "False", "False"]
 

@@ -56,7 +56,7 @@ def test_negative_events_are_no_sign_of_interest(capsys):
 
 
 def test_a_goal_that_the_log_lacks_is_an_error():
-    with pytest.raises(ww.WhenwhereError, match="Unknown type of event 'by'. Did you mean 'buy'"):
+    with pytest.raises(ww.WhenwhereError, match=r"Unknown type of event 'by'\. Did you mean 'buy'"):
         ww.fit(TYPED, "popular", goal="by")
 
 

@@ -294,7 +294,7 @@ A ranker sees log(1 + scale × value). A value is 0 where nothing is known.
 | Active days or hours | Time in which each gap between the user's events counts as a week at most. |
 | Peer | One of the 50 users who share most of the user's items. |
 
-The user's own sums from `at_hour` on also fade over 125 active days, unless they name another span.
+From `at_hour` on, the user's own sums also fade over 125 active days, unless they name a span.
 Other people's events [count once per person in 14 days](auto.md#people-not-events).
 """
 

@@ -54,7 +54,7 @@ def behaviours_by_type(data: Dataset) -> list[sparse.csr_array]:
 
 
 def behaviours(counts: sparse.csr_array) -> list[sparse.csr_array]:
-    """For a log without types: weak use, strong use (more than the user's mean per item), and any use."""
+    """For a log without types: weak use, strong use (above the user's mean), and any use."""
     pairs = counts.tocoo()
     mean = counts.sum(axis=1) / np.maximum(np.diff(counts.indptr), 1)
     strong = pairs.data > mean[pairs.row] * (1 + 1e-6)

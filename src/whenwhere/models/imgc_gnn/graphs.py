@@ -1,6 +1,6 @@
 """Everything that IMGC-GNN builds once, before training."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,10 +13,8 @@ from whenwhere.graphs.sparse import Sparse
 from whenwhere.model import Dataset
 from whenwhere.models.imgc_gnn.counts import MOST_OTHERS
 from whenwhere.models.imgc_gnn.grid import Grid
+from whenwhere.models.imgc_gnn.settings import ImgcGnnSettings
 from whenwhere.util.arrays import Array
-
-if TYPE_CHECKING:
-    from whenwhere.models.imgc_gnn.model import ImgcGnn
 
 KINDS = ("user", "context", "item")
 _POOLED = 16  # codes of each kind that a pooled interaction vector keeps
@@ -44,7 +42,7 @@ class Graphs(NamedTuple):
     implicit_share: float
 
 
-def build_graphs(settings: "ImgcGnn", data: Dataset, rng: np.random.Generator) -> Graphs:
+def build_graphs(settings: ImgcGnnSettings, data: Dataset, rng: np.random.Generator) -> Graphs:
     log, catalogue = data
     parts = context_parts(log, settings.cell, settings.periods)
     first, logged = distinct_rows(parts)
@@ -87,7 +85,7 @@ def build_graphs(settings: "ImgcGnn", data: Dataset, rng: np.random.Generator) -
 
 
 def _side(
-    settings: "ImgcGnn", nodes: Interactions, kind: int, sizes: list[int], tokens: Array
+    settings: ImgcGnnSettings, nodes: Interactions, kind: int, sizes: list[int], tokens: Array
 ) -> tuple[Side, float]:
     """Steps 1-4 for one kind of node: two of the six homogeneous graphs, merged."""
     places, ids, graphs = settings.neighbours, nodes.members[:, kind], []
