@@ -166,6 +166,16 @@ def post_for(url, batch, client, stop):
     return sent
 
 
+def lag(first, second, user):
+    """From one server's acknowledgement until another has the event."""
+    with connect(first) as writer, connect(second) as reader:
+        call(writer, "POST", "/events", json.dumps({"user": user, "item": "v1"}))
+        start = time.monotonic()
+        while b"used before" not in call(reader, "GET", f"/recommend?user={user}&repeats=true"):
+            time.sleep(0.002)
+    return time.monotonic() - start
+
+
 def journal(folder, work):
     rates, seconds = {}, 3
     for name, address in {"sqlite": "", "postgresql": args.journal}.items():
@@ -183,6 +193,9 @@ def journal(folder, work):
                 rates.setdefault((clients, batch), {})[name] = total / (time.monotonic() - start)
     for (clients, batch), rate in rates.items():
         show(clients=clients, batch=batch, **rate, share=rate["postgresql"] / rate["sqlite"])
+    with served(path) as (first, _), served(path) as (second, _):
+        lags = [lag(first, second, f"late-{n}") for n in range(20)]
+    show(longest_lag_between_servers_ms=1000 * max(lags))
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -3,6 +3,8 @@
 import gzip
 import json
 import shutil
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -328,10 +330,16 @@ def test_forgetting_keeps_out_the_past_and_lets_a_user_come_back(path):
     assert ww.load(path).events("ann")["item"].to_list() == ["y"]
 
 
-def test_forgetting_deletes_the_draft_of_a_killed_save(path, cli):
-    shutil.copy(path, path.with_name(".m.ww.k3j_9xq1"))
+def test_forgetting_deletes_the_draft_of_a_killed_save(path):
+    killed = "import os, sys, whenwhere; os.fsync = lambda _: os.kill(os.getpid(), 9); "
+    subprocess.run(
+        [sys.executable, "-c", f"{killed} whenwhere.load(sys.argv[1]).save(sys.argv[1])", path]
+    )
+    assert [b"ann" in draft.read_bytes() for draft in path.parent.glob(".m.ww.*")] == [True]
     shutil.copy(path, path.with_name(".m.ww.20270104"))
-    cli("forget", path, "ann")
+    recommender = ww.load(path)
+    recommender.forget("ann")
+    recommender.save(path)
     assert sorted(file.name for file in path.parent.iterdir()) == [".m.ww.20270104", "m.ww"]
 
 

@@ -3,7 +3,9 @@
 import gc
 import os
 import random
+import resource
 import shutil
+import signal
 import sqlite3
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -272,6 +274,21 @@ def test_what_a_vanished_journal_held_is_saved(serve, path, how):
     journal_path(path).unlink(missing_ok=True)
     eventually(lambda: days(ww.load(path)) == [1, 2, 3, 8], 60)
     assert days(served.current()) == [1, 2, 3, 8]
+
+
+def test_a_full_disk_refuses_writes_until_there_is_room(serve, path):
+    served, limits = serve(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (journal_path(path).stat().st_size, limits[1]))
+    try:
+        with pytest.raises(JournalError):
+            post(served, *[on(9)] * 500)
+        served.look_around()
+        assert served.write_problem
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    eventually(lambda: served.look_around() or not served.write_problem)
+    assert days(served.current()) == days(ww.load(path)) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("journal", ["none", "current", "released"])

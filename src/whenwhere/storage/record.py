@@ -40,7 +40,17 @@ from whenwhere.util.notes import say
 
 RELATED_FROM = 0.1  # the share of the smaller side that two related logs have in common
 ROLES_WITH_TABLES = ("user", "item")
-_AS_THEY_ARE = ("started", "clock", "span", "retirements", "files", "links", "released", "private")
+_AS_THEY_ARE = (
+    "started",
+    "clock",
+    "span",
+    "retirements",
+    "files",
+    "links",
+    "released",
+    "private",
+    "unplaced",
+)
 
 
 class Carried(NamedTuple):
@@ -66,6 +76,7 @@ class Record:
     links: dict[str, list[int]] = field(default_factory=dict)
     released: dict[str, list[int]] = field(default_factory=dict)  # see `following._adopt_released`
     private: list[str] = field(default_factory=list)  # items that were a forgotten user's own
+    unplaced: int = 0  # updates of an untimed released model, which cannot be told from its log
     # The rest is not saved.
     log_files: tuple[File, ...] = ()
     versions: set[Version] = field(default_factory=set)  # of model files that hold nothing more
@@ -230,6 +241,11 @@ class Record:
         for name, link in other.links.items():
             self.links[name] = max(link, self.links.get(name, link))
         self.versions |= other.versions
+        if other.unplaced and self.is_new:
+            say(
+                f"The earlier model has {how_many(other.unplaced, 'event')} that an older release "
+                "added without marking them. Those from updates are kept only if this log has them."
+            )
         return Carried(self._rows_to_carry(other), edited, retirements)
 
     def _rows_to_carry(self, other: "Record") -> Array:

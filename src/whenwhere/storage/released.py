@@ -33,6 +33,8 @@ def released_record(content: dict[str, Any], log: Log, names: Names) -> Record:
         rows = as_rows(log.take(np.argsort(log.time, kind="stable")[-added:]), UPDATE)
         rows["stamp"] = 1 + np.arange(added)
         record.ledger.append(rows)
+    else:
+        record.unplaced = max(added, 0)
     return record
 
 
