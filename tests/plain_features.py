@@ -72,9 +72,12 @@ class PlainClock:
         return max(running + beyond, min(later - earlier, DAY) / HOUR)
 
 
-def counted(events, goals, period=14 * DAY):
-    seen, kept = set(), []
+def counted(events, goals, most_a_day=20, period=14 * DAY):
+    seen, kept, today = set(), [], Counter()
     for e in events:
+        today[e.user, e.time // DAY] += 1
+        if today[e.user, e.time // DAY] > most_a_day:
+            continue
         phase = (e.user * 7919 + e.item * 104729) % 1009 * (period // 1009)
         key = e.user, e.item, e.event in goals, (e.time + phase) // period
         kept += [] if key in seen else [e]

@@ -17,7 +17,7 @@ from whenwhere.inference.lookups import NEVER
 from whenwhere.inference.scorer import Filters, Requests
 from whenwhere.models.auto.clock import Pace
 from whenwhere.models.auto.collector import Collector
-from whenwhere.models.auto.crowd_events import PERIOD
+from whenwhere.models.auto.crowd_events import PERIOD, Counting
 from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.models.auto.feature_table import FeatureLayout
 from whenwhere.models.auto.network import Network
@@ -39,7 +39,7 @@ def data(parts):
 
 
 def collector_of(history, vectors):
-    index = EventIndex(history, vectors, PERIOD, Pace(HOUR, 5), 50)
+    index = EventIndex(history, vectors, Counting(PERIOD, 20), Pace(HOUR, 5), 50)
     return Collector(index, [], FeatureLayout(["profile"], 0), np.zeros(0))
 
 

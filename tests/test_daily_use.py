@@ -159,6 +159,13 @@ def test_a_bot_counts_as_one_person(fitted, log, end, minutes_apart):
     assert item not in recommender.recommend()["item"]
 
 
+def test_a_crawler_of_the_whole_catalogue_changes_little(fitted, end):
+    recommender, times = fitted("auto"), [end + timedelta(seconds=n) for n in range(1, 1001)]
+    before, items = lists_of(recommender), [f"v{n % 360}" for n in range(1000)]
+    recommender.update({"user": ["bot"] * 1000, "item": items, "time": times})
+    assert kept(before, lists_of(recommender)) > 9
+
+
 @pytest.mark.parametrize("name", ["auto", "popular", "ease", "lightgcn", "imgc-gnn"])
 def test_a_home_is_withheld_from_others(fitted, log, end, name, tmp_path):
     recommender, place = fitted(name), {"lat": 40.75, "lon": -73.98}

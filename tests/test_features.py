@@ -22,7 +22,7 @@ from whenwhere.inference.scorer import Filters, Requests
 from whenwhere.inference.scorers.counting import Popularity
 from whenwhere.models.auto.clock import Pace
 from whenwhere.models.auto.collector import Collector
-from whenwhere.models.auto.crowd_events import PERIOD
+from whenwhere.models.auto.crowd_events import PERIOD, Counting
 from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.models.auto.feature_table import EXTRAS, FeatureLayout, as_markdown
 from whenwhere.models.auto.type_features import type_groups
@@ -70,7 +70,7 @@ def world():
     )
     coding, data = Coding.start(events, True, ["buy"])
     history, vectors = History(*data), unit_rows(rng.normal(size=(items, 4))).astype(np.float32)
-    index, codes = EventIndex(history, vectors, PERIOD), coding.names.categories["event"]
+    index, codes = EventIndex(history, vectors), coding.names.categories["event"]
     return SimpleNamespace(
         log=data.log.take(data.log.order()),
         history=history,
@@ -148,7 +148,7 @@ CHANGE = st.one_of(st.lists(EVENT, min_size=1, max_size=8), st.integers(0, 3), s
 def test_the_index_is_the_same_however_events_came_and_went(changes, timed, witnesses):
     """A list is added, a whole number is a user to forget, and a fraction picks one to withdraw."""
     history, pace = History(Log.of(0), Catalogue.bare(4, 3)), Pace(HOUR, witnesses)
-    index = EventIndex(history, np.empty((0, 0)), PERIOD, pace, 1)
+    index = EventIndex(history, np.empty((0, 0)), Counting(PERIOD, 2), pace, 1)
     for change in changes:
         held = history.everything()
         if isinstance(change, list):
@@ -165,7 +165,7 @@ def test_the_index_is_the_same_however_events_came_and_went(changes, timed, witn
     events = events_of(held.take(held.order()))
     filed = index.by_item.keep(lambda rows: rows >= 0).events
     assert sorted(zip(filed.item, filed.time, filed.user, strict=True)) == sorted(
-        (e.item, e.time, e.user) for e in counted(events, {-1})
+        (e.item, e.time, e.user) for e in counted(events, {-1}, 2 if timed else np.inf)
     )
     assert history.popularity.tolist() == [sum(e.item == n for e in events) for n in range(3)]
     assert history.people.tolist() == [

@@ -1,6 +1,7 @@
 """The events that count as the crowd's: a person's use of an item counts once in each period.
 
-Otherwise a regular, or a bot, would weigh as much as a crowd.
+Otherwise a regular, or a bot, would weigh as much as a crowd. For the same reason, one person's
+events stop counting for the day once they are far more than anyone in the log usually has.
 """
 
 from typing import NamedTuple
@@ -16,6 +17,22 @@ from whenwhere.util.arrays import Array
 from whenwhere.util.jit import kernel
 
 PERIOD = 14 * DAY
+_FEWEST_A_DAY = 20
+
+
+class Counting(NamedTuple):
+    """Which events count. With zeros, all do that are not signs against their item."""
+
+    period: int = 0  # within which a person counts once for an item
+    most_a_day: int = 0  # of one person's events
+
+    @staticmethod
+    def of(history: History) -> "Counting":
+        """Up to twice the events that 99% of the users' active days stay within."""
+        log = history.everything()
+        days = np.flatnonzero(np.diff(log.user, prepend=-1) | np.diff(log.time // DAY, prepend=0))
+        usual = np.quantile(np.diff(days, append=log.size), 0.99) if log.has_time else 0
+        return Counting(PERIOD, max(2 * int(usual), _FEWEST_A_DAY))
 
 
 class CrowdEvents(NamedTuple):
@@ -38,15 +55,12 @@ class CrowdEvents(NamedTuple):
         )
 
 
-def counted(history: History, past: Spans[Log], period: int, first: Array | None = None) -> Log:
-    """Those of users' events that count, from each span's row `first` on.
-
-    With a `period` of 0, all count that are not signs against their item.
-    """
+def counted(history: History, past: Spans[Log], rule: Counting, first: Array | None = None) -> Log:
+    """Those of users' events that count, from each span's row `first` on."""
     events, flags = past.events, history.catalogue.type_flags
     columns = events.user, events.item, events.time, events.event
     bounds = past.start, past.start if first is None else first, past.stop
-    return events.take(_counted_rows(*columns, *bounds, flags, period, history.n_items))
+    return events.take(_counted_rows(*columns, *bounds, flags, *rule, history.n_items))
 
 
 @kernel
@@ -60,6 +74,7 @@ def _counted_rows(
     stop: Array,
     flags: Array,
     period: int,
+    most_a_day: int,
     n_items: int,
 ) -> Array:
     total, size = 0, 0
@@ -71,10 +86,12 @@ def _counted_rows(
     for n in range(len(start)):
         if first[n] == stop[n]:
             continue
-        since = time[first[n]] - (period if time[first[n]] != NO_TIME else 0)
+        is_timed, today = time[first[n]] != NO_TIME, 0
+        since = (time[first[n]] - period) // DAY * DAY if is_timed else NO_TIME
         for row in range(first_from(time, start[n], first[n], since), stop[n]):
             kind = flags_of(flags, event[row])
-            if kind & NEGATIVE:
+            today = today + 1 if today and time[row] // DAY == time[row - 1] // DAY else 1
+            if kind & NEGATIVE or (is_timed and today > most_a_day > 0):
                 continue
             if period:
                 # Periods start at a different time for each pair, so that counts never jump.
@@ -89,7 +106,7 @@ def _counted_rows(
     return rows[:size]
 
 
-def counted_changes(history: History, added: Log, removed: Log, period: int) -> tuple[Log, Log]:
+def counted_changes(history: History, added: Log, removed: Log, rule: Counting) -> tuple[Log, Log]:
     """The events that now count and those that no longer do, after a change to the history."""
     users, sizes = np.unique(np.append(added.user, removed.user), return_counts=True)
     past = history.past(users)
@@ -101,12 +118,12 @@ def counted_changes(history: History, added: Log, removed: Log, period: int) -> 
             for name in ("time", "item", "event")
         )
         if were_appended:  # as usual. They cannot change whether an earlier event counts.
-            return counted(history, past, period, tails.start), removed
+            return counted(history, past, rule, tails.start), removed
     rows = past.flat()[1]
     before = Log.joined([past.events.take(rows[~one_to_one(past.events, rows, added)]), removed])
     before = before.take(before.order(before.user))
     bounds = np.searchsorted(before.user, [users, users + 1])
-    old, new = counted(history, Spans(before, *bounds), period), counted(history, past, period)
+    old, new = counted(history, Spans(before, *bounds), rule), counted(history, past, rule)
     return _without(new, old), _without(old, new)
 
 

@@ -16,7 +16,7 @@ from whenwhere.data.ordering import take_rows
 from whenwhere.data.timelines import Spans, Timelines
 from whenwhere.inference.lookups import BUCKETS, buckets_of, listed_by_cell
 from whenwhere.models.auto.clock import Clock, Pace, Pauses
-from whenwhere.models.auto.crowd_events import CrowdEvents, counted, counted_changes
+from whenwhere.models.auto.crowd_events import Counting, CrowdEvents, counted, counted_changes
 from whenwhere.models.auto.profile_features import Profiles
 from whenwhere.models.auto.text_features import TextIndex
 from whenwhere.models.auto.trends import Trends, trends_of
@@ -72,20 +72,26 @@ class EventIndex:
 
     Args:
         vectors: The items' directions in the graph's spectrum.
-        period: Within which a person counts once for an item. See `crowd_events`.
+        counting: Which events count as the crowd's. By default it suits the history.
         pace: Of the log's clock. By default it is measured on the history.
         step: Counted events between refreshes of the trends. By default it suits the history.
     """
 
     def __init__(
-        self, history: History, vectors: Array, period: int, pace: Pace | None = None, step: int = 0
+        self,
+        history: History,
+        vectors: Array,
+        counting: Counting | None = None,
+        pace: Pace | None = None,
+        step: int = 0,
     ) -> None:
-        self.history, self.vectors, self.period = history, vectors, period
+        self.history, self.vectors = history, vectors
+        self.counting = counting or Counting.of(history)
         log = history.everything()
         log = log.take(log.order())
         self.pace = pace or Pace.of(log)
         self.clock = Clock(log, self.pace)
-        log = counted(history, history.by_user, period)
+        log = counted(history, history.by_user, self.counting)
         events, self.step = (
             CrowdEvents.of(log.take(log.order())),
             step or log.size // _REFRESHES + 1,
@@ -116,11 +122,11 @@ class EventIndex:
     def observe(self, log: Log) -> None:
         self._timelines[_by_item].grow(self.history.n_items)
         self.clock.observe(log)
-        self._refile(*counted_changes(self.history, log, log.take(slice(0)), self.period))
+        self._refile(*counted_changes(self.history, log, log.take(slice(0)), self.counting))
 
     def withdraw(self, log: Log) -> None:
         self.clock.withdraw(log)
-        self._refile(*counted_changes(self.history, log.take(slice(0)), log, self.period))
+        self._refile(*counted_changes(self.history, log.take(slice(0)), log, self.counting))
 
     def _refile(self, added: Log, removed: Log) -> None:
         new, old = CrowdEvents.of(added), CrowdEvents.of(removed) if removed.size else None
@@ -147,7 +153,7 @@ class EventIndex:
             self.vectors,
             catalogue.type_flags,
             self.clock.pauses,
-            self.period > 0,
+            self.counting.period > 0,
         )
 
     @property

@@ -291,7 +291,7 @@ A ranker sees log(1 + scale × value). A value is 0 where nothing is known.
 | Fading over T | An event of age t counts 1 / (1 + t / T)². |
 | Within about D | An event at distance d counts 1 / (1 + d² / D²)². |
 | Step | One time at which the user had anything, such as a basket. |
-| Active days or hours | Time in which each gap between the user's events counts as a week at most. |
+| Active days or hours | Time in which a gap between the user's events counts as a week at most. |
 | Peer | One of the 50 users who share most of the user's items. |
 
 From `at_hour` on, the user's own sums also fade over 125 active days, unless they name a span.

@@ -16,7 +16,6 @@ from whenwhere.inference.scorer import Scorer
 from whenwhere.model import Dataset, Ensemble, Model, Run, setting
 from whenwhere.models import configure
 from whenwhere.models.auto.collector import Collector
-from whenwhere.models.auto.crowd_events import PERIOD
 from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.models.auto.feature_table import FeatureLayout
 from whenwhere.models.auto.scorer import AutoScorer
@@ -100,11 +99,11 @@ class Auto(Ensemble):
         signals = [signal.scorer for signal in trained]
         layout = FeatureLayout(_extras(data), len(signals))
         if replays:
-            index = EventIndex(history, np.empty((0, 0)), PERIOD)
+            index = EventIndex(history, np.empty((0, 0)))
             stages = replay_stages(log, Collector(index, signals, layout, groups), cuts, rng)
         else:
             vectors = item_directions(earlier.log, history, rng)
-            index = EventIndex(History(*earlier), vectors, PERIOD)
+            index = EventIndex(History(*earlier), vectors)
             varied = log.context.size > 0 or log.has_place or (log.has_time and run.repeats)
             stages = held_out_stages(held, Collector(index, signals, layout, groups), varied)
 
@@ -123,7 +122,7 @@ class Auto(Ensemble):
             dormant = [with_signals(stage, ordered.scorers) for stage in dormant]
         with progress("Learning to rank") as report:
             rankers, facts = learn_rankers(stages, dormant, effort, replace(run, report=report))
-        step, pace = index.step, index.pace
+        kept = index.step, index.counting, index.pace
         del stages, dormant, index
         if earlier.log.size < log.size:
             signals = [
@@ -133,7 +132,7 @@ class Auto(Ensemble):
         signals, models = [*signals, *ordered.finish()], [*models, *ordered.models]
         facts |= {"signal_gains": ordered.gains} if ordered.gains else {}
         vectors = item_directions(log, history, rng)
-        scorer = AutoScorer(rankers, signals, vectors, step, PERIOD, pace, layout.extras, groups)
+        scorer = AutoScorer(rankers, signals, vectors, *kept, layout.extras, groups)
         scorer.attach(history)
         if valid is not None and (truth := answerable(valid, history, replays, run)).size:
             say(f"NDCG@{K} on the validation events: {quality(scorer, truth, run.repeats):.4f}.")

@@ -13,6 +13,7 @@ from whenwhere.inference.own_reasons import with_own_reasons
 from whenwhere.inference.scorer import Filters, Ranked, Requests, Scorer, require
 from whenwhere.models.auto.clock import Pace
 from whenwhere.models.auto.collector import Collector, only_unused
+from whenwhere.models.auto.crowd_events import Counting
 from whenwhere.models.auto.event_index import EventIndex
 from whenwhere.models.auto.explain import explain
 from whenwhere.models.auto.feature_table import TYPE_GROUPS, FeatureLayout
@@ -53,7 +54,7 @@ class AutoScorer(Scorer):
     # These four are the arguments of `EventIndex`. The defaults are those of formats 1 and 2.
     vectors: Array
     step: int
-    period: int = 0
+    counting: Sequence[int] = Counting()
     pace: Sequence[int] | None = None
     extras: Sequence[str] = ()  # the optional groups of features that the rankers see
     type_groups: Array = field(default_factory=lambda: np.zeros(TYPE_SLOTS, np.int8))
@@ -61,7 +62,7 @@ class AutoScorer(Scorer):
     def attach(self, history: History) -> None:
         super().attach(history)
         require(
-            self.step > 0 and self.period >= 0 and self.vectors.ndim == 2,
+            self.step > 0 and min(self.counting) >= 0 and self.vectors.ndim == 2,
             {"any", "new"} <= {*self.rankers},
             history.catalogue.item_tokens.min(initial=0) >= -1,
             self.type_groups.shape == (TYPE_SLOTS,),
@@ -74,7 +75,9 @@ class AutoScorer(Scorer):
         for ranker in (*self.rankers.values(), self._visitor_rule):
             ranker.bind(layout.names)
         pace = None if self.pace is None else Pace(*map(int, self.pace))
-        self._index = EventIndex(history, self.vectors, self.period, pace, self.step)
+        self._index = EventIndex(
+            history, self.vectors, Counting(*map(int, self.counting)), pace, self.step
+        )
         self.pace = list(self._index.pace)
         self._collector = Collector(self._index, self.signals, layout, self.type_groups)
 

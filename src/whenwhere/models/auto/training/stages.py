@@ -135,7 +135,7 @@ def dormant_stage(
     """
     held, rest = data.log.take(last), data._replace(log=data.log.take(seen))
     history, index = History(*rest), like.collector.index
-    index = EventIndex(history, item_directions(rest.log, history, rng), index.period, index.pace)
+    index = EventIndex(history, item_directions(rest.log, history, rng), index.counting, index.pace)
     truth = GroundTruth.of(held, "moment")
     untimed = rng.random(truth.size) < 0.5
     truth.asked.time[untimed], truth.asked.offset[untimed] = NO_TIME, NO_OFFSET
