@@ -76,7 +76,7 @@ class Auto(Ensemble):
     def memory(self, events: int, users: int, items: int) -> int:
         further = (configure(name).memory(events, users, items) for name in self.signals)
         requests = min(int(self.effort * self.requests), events)
-        return 400 * events + 20_000 * requests + max(further, default=0)
+        return 550 * events + 20_000 * requests + max(further, default=0)
 
     def assemble(self, data: Dataset, valid: Log | None, run: Run) -> tuple[Scorer, dict[str, Any]]:
         log, rng = data.log.take(data.log.order()), run.rng()
