@@ -14,7 +14,6 @@ from whenwhere.data.io.attribute_tables import read_attributes
 from whenwhere.data.vocabulary import key_of
 from whenwhere.errors import WhenwhereError
 from whenwhere.recommender.changing import Recommender
-from whenwhere.recommender.turns import Turns
 from whenwhere.storage import saving
 from whenwhere.storage.commits import Acknowledged, GroupCommit
 from whenwhere.storage.entries import (
@@ -25,7 +24,7 @@ from whenwhere.storage.entries import (
     rows_of_events,
 )
 from whenwhere.storage.fitted import Fitted
-from whenwhere.storage.following import Follower, catch_up, share_tombstones
+from whenwhere.storage.following import TURN, Follower, catch_up, share_tombstones
 from whenwhere.storage.header import header_of
 from whenwhere.storage.holdings import Holdings
 from whenwhere.storage.journal import Journal, JournalError, JournalLost
@@ -40,8 +39,6 @@ from whenwhere.util.hashing import stable_hashes
 from whenwhere.util.notes import say
 
 _PROBE_SECONDS, _RETRY_SECONDS = 0.5, 5
-_TURN_SECONDS = 0.004  # that a large batch holds the model at a time
-_FEW = 200  # entries, which are always applied at once
 
 
 class ServedModel:
@@ -148,7 +145,7 @@ class ServedModel:
                 self._follow(wait=True)
             elif (
                 not self._commits.lock.locked()
-                and 0 < self._reader.peek() - self.position() <= _FEW
+                and 0 < self._reader.peek() - self.position() <= TURN
             ):
                 self._follow(wait=False)
         return self.latest
@@ -158,9 +155,8 @@ class ServedModel:
         if self._reader is None or not self._following.acquire(blocking=wait):
             return True
         try:
-            turns = Turns(_TURN_SECONDS, first=_FEW, most=2000)
             erased = catch_up(
-                self.latest.holdings, self._reader, self.followers, turns.slices
+                self.latest.holdings, self._reader, self.followers, in_turns=True
             ).erased
         except JournalError as error:
             self._fail(error)
@@ -222,7 +218,7 @@ class ServedModel:
     def _acknowledge(self, position: int, at_once: bool) -> None:
         """A few entries are left for the next request to apply, together with any that follow."""
         self.write_problem, self._write_failed = "", False
-        if at_once or position > self.position() + _FEW:
+        if at_once or position > self.position() + TURN:
             self._follow(wait=True)
         self._acknowledged.reach(max(position, self.position()))
 

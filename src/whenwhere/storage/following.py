@@ -1,6 +1,7 @@
 """Keeping a model level with its journal."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
@@ -13,8 +14,9 @@ from whenwhere.storage.rows import as_log, with_log
 from whenwhere.storage.tombstones import Tombstones
 from whenwhere.util.notes import say
 
-_BASKET = 200
-Slices = Callable[[int], Iterable[slice]]
+# Entries that are applied at a time. Fewer would not be quicker: an event from the past has a fixed
+# cost of milliseconds in some models.
+TURN = 200
 
 
 class Follower(Protocol):
@@ -37,12 +39,12 @@ def catch_up(
     holdings: Holdings,
     journal: Journal,
     followers: Sequence[Follower] = (),
-    slices: Slices | None = None,
+    in_turns: bool = False,
 ) -> Progress:
     """Take in the entries that the model lacks. One thread at a time may call this for a model.
 
     Entries are decoded outside the model's lock, so requests wait only while they are applied.
-    `slices` cuts a long run into parts, between which they can be answered.
+    `in_turns` cuts a long run into parts, between which they can be answered.
     """
     record, applied, erased = holdings.record, 0, []
     if journal.name in record.released:
@@ -56,7 +58,7 @@ def catch_up(
                 "are in the newer model: load this one and save it over that one to keep them."
             )
         for kind, run in groupby(entries, lambda entry: entry.kind):
-            for part in _parts(list(run), slices):
+            for part in _turns(list(run)) if in_turns else [list(run)]:
                 erased += _apply(holdings, journal.name, kind, part, followers)
         applied += len(entries)
         record.links[journal.name] = max(record.link(journal.name), [about.pruned, 0])
@@ -64,23 +66,23 @@ def catch_up(
             return Progress(applied, erased)
 
 
-def _parts(run: list[Entry], slices: Slices | None) -> Iterator[list[Entry]]:
+def _turns(run: list[Entry]) -> Iterator[list[Entry]]:
     """No part ends within a user's consecutive events, such as a basket, unless they are many."""
 
     def user_at(place: int) -> str | None:
         return user_in(run[place].body) if run[place].kind == "event" and run[place].body else None
 
     start = 0
-    for part in slices(len(run)) if slices else [slice(0, len(run))]:
-        stop = part.stop
+    while start < len(run):
+        stop, began = start + TURN, time.perf_counter()
         while (
-            stop < min(len(run), part.stop + _BASKET)
+            stop < min(len(run), start + 2 * TURN)
             and user_at(stop) == user_at(stop - 1) is not None
         ):
             stop += 1
-        if stop > start:
-            yield run[start:stop]
-            start = stop
+        yield run[start:stop]
+        if (start := stop) < len(run):  # requests get a third of the time
+            time.sleep((time.perf_counter() - began) / 2)
 
 
 def _apply(
