@@ -48,7 +48,9 @@ def model_file(folder, events):
     """Fitted once, and kept in the folder."""
     path = folder / f"{args.model}-{events}.ww"
     if not path.exists():
-        ww.fit(generated(events, events // 50, events // 100), args.model).save(path)
+        ww.fit(
+            generated(events, events // 50, events // 100), args.model, settings=args.settings
+        ).save(path)
     return path
 
 
@@ -202,6 +204,7 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("part", choices=["updates", "stalls", "forget", "journal"])
 parser.add_argument("folder", type=Path, help="where fitted models are kept between runs")
 parser.add_argument("--model", default="most-used")
+parser.add_argument("--settings", type=json.loads, help="of the model, as JSON")
 parser.add_argument("--events", type=int, default=1_000_000)
 parser.add_argument("--seconds", type=float, default=15, help="of asking, for stalls")
 parser.add_argument("--journal", metavar="URL", help="an empty PostgreSQL database")

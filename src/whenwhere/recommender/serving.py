@@ -38,7 +38,7 @@ from whenwhere.storage.sqlite_journal import can_write
 from whenwhere.util.hashing import stable_hashes
 from whenwhere.util.notes import say
 
-_PROBE_SECONDS, _RETRY_SECONDS = 0.5, 5
+_PROBE_SECONDS, _RETRY_SECONDS, _QUIET_SECONDS = 0.5, 5, 0.5
 
 
 class ServedModel:
@@ -65,7 +65,7 @@ class ServedModel:
         self._file, self._commits = ServedFile(self.path), GroupCommit()
         self._following = threading.RLock()
         self._write_failed = self._rescued = False
-        self._probed_at = self._retry_at = 0.0
+        self._probed_at = self._retry_at = self._asked_at = 0.0
         self.latest: Recommender = self._loaded(None)  # as last brought level, for what cannot wait
         self._warm_up()
 
@@ -140,6 +140,7 @@ class ServedModel:
 
         It goes on answering while the journal cannot be read.
         """
+        self._asked_at = time.monotonic()
         if self._reader is not None and not self.write_problem:
             if self._acknowledged.get() > self.position():
                 self._follow(wait=True)
@@ -156,7 +157,7 @@ class ServedModel:
             return True
         try:
             erased = catch_up(
-                self.latest.holdings, self._reader, self.followers, in_turns=True
+                self.latest.holdings, self._reader, self.followers, self._give_way
             ).erased
         except JournalError as error:
             self._fail(error)
@@ -169,6 +170,12 @@ class ServedModel:
         if erased and not self._reader.is_local:  # another machine cannot reach this one's file
             self._file.must_purge = True
         return True
+
+    def _give_way(self, seconds: float) -> None:
+        """While requests come, they get two thirds of the time, unless they wait for this batch."""
+        busy = time.monotonic() < self._asked_at + seconds + _QUIET_SECONDS
+        if busy and self._acknowledged.get() <= self.position():
+            time.sleep(2 * seconds)
 
     def _fail(self, error: JournalError) -> None:
         if str(error) != self.write_problem:

@@ -1,7 +1,7 @@
 """Keeping a model level with its journal."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
@@ -39,12 +39,12 @@ def catch_up(
     holdings: Holdings,
     journal: Journal,
     followers: Sequence[Follower] = (),
-    in_turns: bool = False,
+    give_way: Callable[[float], None] | None = None,
 ) -> Progress:
     """Take in the entries that the model lacks. One thread at a time may call this for a model.
 
     Entries are decoded outside the model's lock, so requests wait only while they are applied.
-    `in_turns` cuts a long run into parts, between which they can be answered.
+    With `give_way`, a long run goes in parts. It is called between them, with the seconds taken.
     """
     record, applied, erased = holdings.record, 0, []
     if journal.name in record.released:
@@ -58,7 +58,7 @@ def catch_up(
                 "are in the newer model: load this one and save it over that one to keep them."
             )
         for kind, run in groupby(entries, lambda entry: entry.kind):
-            for part in _turns(list(run)) if in_turns else [list(run)]:
+            for part in _turns(list(run), give_way) if give_way else [list(run)]:
                 erased += _apply(holdings, journal.name, kind, part, followers)
         applied += len(entries)
         record.links[journal.name] = max(record.link(journal.name), [about.pruned, 0])
@@ -66,7 +66,7 @@ def catch_up(
             return Progress(applied, erased)
 
 
-def _turns(run: list[Entry]) -> Iterator[list[Entry]]:
+def _turns(run: list[Entry], give_way: Callable[[float], None]) -> Iterator[list[Entry]]:
     """No part ends within a user's consecutive events, such as a basket, unless they are many."""
 
     def user_at(place: int) -> str | None:
@@ -81,8 +81,8 @@ def _turns(run: list[Entry]) -> Iterator[list[Entry]]:
         ):
             stop += 1
         yield run[start:stop]
-        if (start := stop) < len(run):  # requests get a third of the time
-            time.sleep((time.perf_counter() - began) / 2)
+        if (start := stop) < len(run):
+            give_way(time.perf_counter() - began)
 
 
 def _apply(
