@@ -9,11 +9,10 @@ import os
 import zlib
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from whenwhere.errors import WhenwhereError
 from whenwhere.inference.scorer import Scorer
@@ -38,8 +37,25 @@ def write_model_file(
     arrays["json"] = np.frombuffer(text, np.uint8)
     header = {"whenwhere": str(FORMAT), "crc32": str(_checksum(arrays)), "follows": follows or ""}
     with replacing(path) as file:
-        file.write(safetensors.numpy.save(arrays, header))
+        _write_safetensors(file, arrays, header)
     return header["crc32"]
+
+
+def _write_safetensors(file: BinaryIO, arrays: dict[str, Array], header: dict[str, str]) -> None:
+    """The library first copies everything into one string, and keeps other threads waiting."""
+    ordered = sorted(arrays.items(), key=lambda named: -named[1].itemsize)  # keeps them aligned
+    index: dict[str, Any] = {"__metadata__": header}
+    end = 0
+    for name, array in ordered:
+        kind = array.dtype.kind
+        dtype = "BOOL" if kind == "b" else f"{kind.upper()}{8 * array.itemsize}"
+        span = [end, end := end + array.nbytes]
+        index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
+    text = json.dumps(index, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+    for _, array in ordered:
+        file.write(array.reshape(-1).view(np.uint8).data)
 
 
 def read_model_file(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Version]:
