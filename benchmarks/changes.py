@@ -187,7 +187,8 @@ def journal(folder, work):
             for clients, batch in ((1, 1), (8, 1), (4, 100)):
                 stop, start = threading.Event(), time.monotonic()
                 posting = [
-                    pool.submit(post_for, url, batch, (clients, n), stop) for n in range(clients)
+                    pool.submit(post_for, url, batch, f"{clients}-{n}", stop)
+                    for n in range(clients)
                 ]
                 time.sleep(seconds)
                 stop.set()

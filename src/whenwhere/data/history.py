@@ -131,6 +131,10 @@ class History:
             self.n_users, self.n_items = n_users, n_items
             self._changed()
 
+    def reserve(self) -> None:
+        """See `Timelines.reserve`. A server calls it before it answers."""
+        self._by_user.reserve()
+
     def observe(self, log: Log) -> None:
         """Follow an update: these events, and any attributes that were written before."""
         self._changed()

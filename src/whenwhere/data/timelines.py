@@ -60,6 +60,10 @@ class Timelines(Generic[Rows]):
             )
             self.n_keys = n_keys
 
+    def reserve(self) -> None:
+        """Make room now for every key to grow, so that no later `add` stops to copy all events."""
+        self._events = type(self._events)(*(with_room(c, 4 * self._used) for c in self._events))
+
     def add(self, keys: Array, events: Rows) -> None:
         if not len(keys):
             return

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from whenwhere.data.io.attribute_tables import read_attributes
 from whenwhere.data.vocabulary import key_of
@@ -79,7 +78,7 @@ class ServedModel:
         one = np.zeros(1, np.int64)
         pair_within(one, one, one, one, 0)
         net_quantities(one, np.ones(1, np.float32))
-        stable_hashes(pl.Series(["id"]))
+        stable_hashes(["id"])
         self.latest.holdings.settle()
 
     def _loaded(self, running: Recommender | None) -> Recommender:
@@ -93,6 +92,7 @@ class ServedModel:
             recommender.recommend(user)  # these load the compiled code
             recommender.recommend(user, at="now", lat=1, lon=1)
         holdings.record.ledger.index()
+        holdings.history.reserve()
         self._file.now_serving(version, users)
         return recommender
 

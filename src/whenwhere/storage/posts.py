@@ -61,7 +61,7 @@ def read_posts(posts: Sequence[Post], holdings: Holdings) -> list[dict[str, Any]
                 [post[role.name] for post in posts], role.name, holdings.coding.layout.missing
             )
             values = (
-                stable_hashes(pl.Series(texts, dtype=pl.String)).tolist()
+                stable_hashes(texts).tolist()
                 if role.kind == "key"
                 else [text.casefold() or None for text in texts]
             )

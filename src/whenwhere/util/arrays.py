@@ -56,8 +56,11 @@ def with_room(array: Array, rows: int, fill: float = 0) -> Array:
     """`array` with at least that many rows. It grows by half, so appends cost O(1) on average."""
     if rows <= len(array):
         return array
-    larger = np.full((max(rows, len(array) * 3 // 2), *array.shape[1:]), fill, array.dtype)
+    # Rows of zeros take no memory, and no time, until they are written.
+    larger = np.zeros((max(rows, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
+    if fill != 0:
+        larger[len(array) :] = fill
     return larger
 
 

@@ -1,5 +1,7 @@
 """Hashes of text that are the same in every process and release, so that they can be saved."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -7,11 +9,15 @@ from whenwhere.util.arrays import Array, offsets
 from whenwhere.util.jit import kernel
 
 
-def stable_hashes(texts: pl.Series) -> Array:
+def stable_hashes(texts: pl.Series | Sequence[str]) -> Array:
     """The 64-bit FNV-1a hash of each text, as a signed number. Null and empty text give 0."""
-    texts = texts.fill_null("")
-    content = np.frombuffer(bytearray(texts.str.join("").item().encode()), np.uint8)
-    return _fnv1a(content, offsets(texts.str.len_bytes().to_numpy())).view(np.int64)
+    if isinstance(texts, pl.Series):
+        texts = texts.fill_null("")
+        joined, sizes = texts.str.join("").item().encode(), texts.str.len_bytes().to_numpy()
+    else:  # a column's fixed cost is far more than that of hashing a few texts
+        parts = [text.encode() for text in texts]
+        joined, sizes = b"".join(parts), np.array([len(part) for part in parts], np.int64)
+    return _fnv1a(np.frombuffer(bytearray(joined), np.uint8), offsets(sizes)).view(np.int64)
 
 
 @kernel
