@@ -5,7 +5,7 @@ from typing import Any
 
 from whenwhere.errors import WhenwhereError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that a command pays only for what it runs.
 _HOMES = {

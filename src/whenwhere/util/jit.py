@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, InTreeCacheLocator
 from numba.core.runtime import rtsys
 
@@ -103,8 +104,9 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
 
 def _cached(compiled: Any) -> Any:
-    if not numba.config.DISABLE_JIT:
-        compiled._cache = _KernelCache(compiled.py_func)
+    if numba.config.DISABLE_JIT:  # compiled code lets integers wrap round, and divides by zero
+        return np.errstate(all="ignore")(compiled)
+    compiled._cache = _KernelCache(compiled.py_func)
     return compiled
 
 
