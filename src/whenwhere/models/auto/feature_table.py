@@ -198,13 +198,13 @@ EXTRAS = {
     "types": [
         *_by_type("of_type", 5, "the user's events with the item."),
         *_by_type("of_type_lately", SUM_SCALE, "the same, fading over 4 events."),
-        *_by_type("item_last_was", 5, "1 if the user's latest event with the item is one."),
+        *_by_type("item_last_was", 100, "1 if the user's latest event with the item is one."),
         *_by_type("pending", 100, "if that is so and it is no goal, 1 / `events_ago`."),
         *_by_type(
             "pending_lately", 100, "likewise, fading over 20 minutes before the user's latest."
         ),
         *_by_type("user_last_was", 5, "1 if the user's latest event of all is one."),
-        Feature("had_as_goal", 20, "1 if the user has had the item as the goal."),
+        Feature("had_as_goal", 1e5, "1 if the user has had the item as the goal."),
         Feature("events_ago", 1, "1 plus the user's events since the latest with the item."),
         Feature("goals_ago", 1, "1 plus those of them that are goals."),
         Feature("user_goals", 1, "The user's goal events, fading over 40 events."),
