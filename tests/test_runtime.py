@@ -87,14 +87,16 @@ def test_it_runs_where_nothing_can_be_cached(installed, tmp_path, has_temporary_
 def test_without_the_compiler_lists_are_the_same(saved, generated, tmp_path):
     names = ["auto", "ease", "lightgcn", "imgc-gnn", "chebycf", "next-item", "sequence"]
     request = {"user": "u1", "k": 5, "at": "2026-08-20 08:30", "lat": 40.75, "lon": -73.98}
-    generated.events.head(120).with_row_index("order").write_csv(tmp_path / "log.csv")
+    generated.events.head(120).with_row_index("order").with_columns(sky=pl.lit("grey")).write_csv(
+        tmp_path / "log.csv"
+    )
     code = f"""
         import sys, whenwhere as ww
         for path in sys.argv[1:]:
             print(ww.load(path).recommend(**{request})["item"].to_list())
         for name in {names}:
             brief = {{"epochs": 1, "dim": 8}} if "dim" in dict(ww.configure(name)) else None
-            rec = ww.fit(ww.read("log.csv", id="order"), name, settings=brief)
+            rec = ww.fit(ww.read("log.csv", id="order", context="sky"), name, settings=brief)
             rec.update([{{"user": "u1", "item": "v1"}}]), rec.similar("v1"), rec.forget("u1")
     """
     done = run(code, *(saved(name)[0] for name in names), cwd=tmp_path, NUMBA_DISABLE_JIT=1)
@@ -158,9 +160,9 @@ def test_a_forked_child_works_or_fails_at_once(saved, tmp_path):
             "cart": lambda: auto.recommend("u1", history=["v1"], attributes={"age": 30}),
             "price": lambda: rec.recommend("u1", where=["size>3", "district!=district 1"]),
             "item": lambda: (rec.item("v1"), rec.describe(["v1"]), rec.item_attributes),
-            "history": lambda: rec.recommend("u1", history=table.drop("user")),
+            "history": lambda: rec.recommend("u1", history=table),
             "ids": lambda: rec.recommend_many(["u1", "u2"] * 2000),
-            "table": lambda: rec.recommend_many(table.drop("item")),
+            "table": lambda: rec.recommend_many(table),
             "similar": lambda: (rec.similar("v1"), rec.audience("v1"), rec.users, rec.items),
             "update": lambda: rec.update(table),
             "file": lambda: rec.update("log.csv"),

@@ -93,7 +93,7 @@ def occasions_of(events: Log, row: int) -> float:
 def hour_of(events: Log, row: int) -> float:
     if events.offset[row] == NO_OFFSET:
         return math.nan
-    return float((events.time[row] + events.offset[row] * SECOND + 3 * DAY) % (7 * DAY) / HOUR)
+    return float((events.time[row] + int(events.offset[row]) * SECOND + 3 * DAY) % (7 * DAY) / HOUR)
 
 
 @inlined

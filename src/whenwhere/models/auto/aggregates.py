@@ -316,7 +316,9 @@ def sum_in_context(lists: EventLists, at: Request, context: Array, sums: Accumul
     for column in range(len(context)):
         if context[column] < 0:
             continue
-        start, stop = visible(lists.by_context, bucket(column << 24 | context[column]), at.before)
+        start, stop = visible(
+            lists.by_context, bucket(column << 24 | int(context[column])), at.before
+        )
         # Without times a list is in the order of users, so it is sampled evenly, not from its end.
         stride = 1 + (stop - start) // _CONTEXT_EVENTS * int(
             stop > start and events.time[start] == events.time[stop - 1]

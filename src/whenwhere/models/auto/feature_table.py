@@ -295,7 +295,7 @@ A ranker sees log(1 + scale × value). A value is 0 where nothing is known.
 | Peer | One of the 50 users who share most of the user's items. |
 
 From `at_hour` on, the user's own sums also fade over 125 active days, unless they name a span.
-Other people's events [count once per person in 14 days](auto.md#people-not-events).
+Other people's events [count once per person in 14 days](auto.md#people-rather-than-events).
 """
 
 

@@ -52,7 +52,10 @@ def nearby_candidates(item_map: ItemMap, lats: Array, lons: Array, blocked: Arra
     found = np.full((len(lats), len(_REACHES_KM), _EACH), -1, np.int32)
     merits = np.empty((len(_REACHES_KM), _EACH), np.float32)
     # Under a narrow filter, the search ends once it has seen every allowed item.
-    enough = min(_ENOUGH, len(blocked) - int(np.count_nonzero(blocked)))
+    allowed = len(blocked)
+    for item in range(len(blocked)):  # loading a kernel that calls NumPy's sums would import SciPy
+        allowed -= int(blocked[item])
+    enough = min(_ENOUGH, allowed)
     for n in range(len(lats)):
         lat, lon, km, seen = float(lats[n]), float(lons[n]), _NEAREST_KM, 0
         east = KM_PER_DEGREE * max(math.cos(math.radians(lat)), 0.01)

@@ -94,8 +94,10 @@ def learn_rankers(
         kinds.append(Kind("unused", False))
     rankers, facts = {}, {}
     for done, kind in enumerate(kinds, 1):
+        # Dormant users' requests also see the earlier events of their instant, which text favours.
+        source = dormant if dormant and kind.wanted == "unused" else stages
         learnt, held_out = _draw_and_learn(
-            stages, kind, names, effort.for_kind(kind), run.seed, rng
+            source, kind, names, effort.for_kind(kind), run.seed, rng
         )
         if learnt:
             rankers[kind.name] = learnt
