@@ -81,7 +81,7 @@ def given_history():
         updated.update(earlier)
         ways = (model, earlier.drop("user")), (updated, None)
         found = [each.recommend(case["user"], at=case["time"], history=past) for each, past in ways]
-        ranks = [table["item"].index_of(case["item"]) for table in found]
+        ranks = [table["item"].cast(str).index_of(str(case["item"])) for table in found]
         ndcg.append([0 if rank is None else 1 / np.log2(rank + 2) for rank in ranks])
         state = updated.fitted.scorer  # take them out again, or they would help the next user
         past = state.history.past(updated.fitted.coding.names.users.codes([case["user"]]))

@@ -72,7 +72,7 @@ def demo(
     say(f"Generated {len(events):,} check-ins. No real person or place is in them.")
     say(
         "Comparing models on the latest tenth. The first run also compiles, which takes about "
-        "half a minute."
+        "a minute."
     )
     models = [DEFAULT, "ta-gccf", "ease"]
     _show(ww.compare(events, models, seeds=1, output=output, isolate=False, k=10, requests=400))

@@ -69,13 +69,20 @@ def _people(
         east = KM_PER_DEGREE * math.cos(math.radians(lat))
         for place, item in enumerate(items[n]):
             users[:] = -1
-            for row in range(max(start[item], stop[item] - _ITEM_EVENTS), stop[item]):
+            for row in range(stop[item] - 1, max(start[item], stop[item] - _ITEM_EVENTS) - 1, -1):
+                is_old = events.time[row] == NO_TIME or events.time[row] < now[n] - _LATELY
+                if (
+                    (math.isnan(lat) or counts[0, n, place] == POPULAR_THERE)
+                    and (not asked.context.shape[1] or counts[1, n, place] == POPULAR_THERE)
+                    and (is_old or counts[2, n, place] == POPULAR_THERE)
+                ):
+                    break  # earlier events could change nothing
                 given = same = 0
                 for column, value in enumerate(asked.context[n]):
                     given += value >= 0
                     same += value >= 0 and value == events.context[row, column]
                 is_here = km_squared(lat, lon, events.lat[row], events.lon[row], east) < _NEAR_KM**2
-                is_late = events.time[row] != NO_TIME and abs(now[n] - events.time[row]) < _LATELY
+                is_late = not is_old and events.time[row] < now[n] + _LATELY
                 for kind, holds in enumerate((is_here, given > 0 and same == given, is_late)):
                     size = counts[kind, n, place]
                     if holds and size < POPULAR_THERE and events.user[row] not in users[kind]:
