@@ -1,9 +1,10 @@
 """What titles, and embeddings of them, are worth for items that have no events.
 
-    python embeddings.py DATA --set next-beauty
+    python -P embeddings.py DATA --set next-beauty
 
 Every event of a tenth of the items is withheld, and only those items are ranked, for the users
 whose last event is of one. It needs `pip install sentence-transformers`, which downloads the model.
+`-P` keeps that library from taking the kernels.py here for a package of that name.
 """
 
 import argparse
