@@ -119,3 +119,12 @@ def visible(lists: Spans[Any], key: int, before: int) -> tuple[int, int]:
     """The rows of a key's list that exist at the cut-off."""
     start, stop = lists.start[key], lists.stop[key]
     return start, stop if before == NEVER else first_from(lists.events.time, start, stop, before)
+
+
+@inlined
+def contains(values: Array, value: int) -> bool:
+    """`value in values`. Loading a kernel that says so would import SciPy."""
+    matches = 0
+    for n in range(len(values)):
+        matches += int(values[n] == value)
+    return matches > 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from whenwhere.data.geo import KM_PER_DEGREE
 from whenwhere.data.log import DAY, NO_TIME, Log
-from whenwhere.inference.lookups import km_squared
+from whenwhere.inference.lookups import contains, km_squared
 from whenwhere.inference.reasons import POPULAR_THERE, Reason
 from whenwhere.models.auto.crowd_events import CrowdEvents
 from whenwhere.models.auto.event_index import EventIndex
@@ -85,6 +85,10 @@ def _people(
                 is_late = not is_old and events.time[row] < now[n] + _LATELY
                 for kind, holds in enumerate((is_here, given > 0 and same == given, is_late)):
                     size = counts[kind, n, place]
-                    if holds and size < POPULAR_THERE and events.user[row] not in users[kind]:
+                    if (
+                        holds
+                        and size < POPULAR_THERE
+                        and not contains(users[kind], events.user[row])
+                    ):
                         users[kind, size], counts[kind, n, place] = events.user[row], size + 1
     return counts

@@ -8,6 +8,7 @@ from whenwhere.data.log import Log
 from whenwhere.data.timelines import Spans
 from whenwhere.graphs.sparse import Sparse
 from whenwhere.inference.accumulator import FIRST, Accumulator, entry, find, reset
+from whenwhere.inference.lookups import contains
 from whenwhere.inference.search.exact import product
 from whenwhere.models.auto.feature_table import LIKENESS
 from whenwhere.util.arrays import Array, grouped, offsets, ranges, unit_rows
@@ -78,7 +79,7 @@ def _latest_different(items: Array, start: Array, stop: Array) -> tuple[Array, A
     for n in range(len(start)):
         size = 0
         for row in range(stop[n] - 1, max(start[n], stop[n] - 10 * SEEDS) - 1, -1):
-            if size < SEEDS and items[row] not in seeds[n]:
+            if size < SEEDS and not contains(seeds[n], items[row]):
                 seeds[n, size], weights[n, size] = items[row], 1 / (1 + size)
                 size += 1
     return seeds, weights

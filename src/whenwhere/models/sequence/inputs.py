@@ -115,7 +115,9 @@ def _gap_row(base: int, earlier: int, later: int, longest: int) -> int:
 @inlined
 def _local_time(time: int, offset: int) -> int:
     """Since the start of the week; -1 where the clock is not known."""
-    return -1 if time == NO_TIME or offset == NO_OFFSET else (time + offset * SECOND) % (7 * DAY)
+    return (
+        -1 if time == NO_TIME or offset == NO_OFFSET else (time + int(offset) * SECOND) % (7 * DAY)
+    )
 
 
 @inlined
@@ -124,7 +126,8 @@ def _cell_row(lat: float, lon: float, side: int, use: int, cell_rows: int) -> in
     if cell_rows == 0 or math.isnan(lat):
         return -1
     degrees = side * CELL_DEGREES
-    mixed = int((lat + 90) // degrees) * 73_856_093 + int((lon + 180) // degrees) * 19_349_663
+    mixed = int((float(lat) + 90) // degrees) * 73_856_093
+    mixed += int((float(lon) + 180) // degrees) * 19_349_663
     return _CELLS + (mixed + use * 83_492_791) % 2_147_483_647 % cell_rows
 
 
