@@ -44,11 +44,13 @@ def rank(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked
 
 
 def _rank_and_fill(scorer: Scorer, requests: Requests, filters: Filters, k: int) -> Ranked:
-    plain = as_untyped(scorer.history, requests, filters)
-    ranked = scorer.rank(*((requests, filters) if scorer.reads_types else plain), k)
+    if not scorer.reads_types:
+        requests, filters = as_untyped(scorer.history, requests, filters)
+    ranked = scorer.rank(requests, filters, k)
     short = (ranked.items[:, -1] < 0).nonzero()[0]
     if len(short):
-        _top_up(scorer, ranked, short, plain[0].take(short), plain[1].take(short))
+        unfilled = as_untyped(scorer.history, requests.take(short), filters.take(short))
+        _top_up(scorer, ranked, short, *unfilled)
     return ranked
 
 
